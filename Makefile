@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+STUBS ?= clients
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test lint protos check-protos proto-baseline bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/sensorloop demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED) check-protos
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: $(INSTALLED)
+	$(BIN)/python -m grpc_tools.protoc --proto_path=protos \
+		--python_out=$(STUBS) --grpc_python_out=$(STUBS) \
+		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/sensorloop/v1/*.proto
+
+check-protos: $(INSTALLED)
+	$(BIN)/buf lint protos
+	$(BIN)/buf format --diff --exit-code protos
+	$(BIN)/buf breaking protos --against protos/baseline.binpb
+	rm -rf build/stubs && mkdir -p build/stubs
+	$(MAKE) --no-print-directory protos STUBS=build/stubs
+	diff -r -x __init__.py -x __pycache__ build/stubs/sensorloop/v1 clients/sensorloop/v1
+
+# Run at each release: from then on, `make lint` refuses changes that break its clients.
+proto-baseline: $(INSTALLED)
+	$(BIN)/buf build protos --exclude-source-info -o protos/baseline.binpb
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks bus

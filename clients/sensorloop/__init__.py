@@ -1,0 +1,80 @@
+"""Publish, subscribe to, record and read sensor data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from sensorloop.errors import (
+    ConflictError,
+    DamagedError,
+    DecodeError,
+    Error,
+    InvalidError,
+    LimitError,
+    NotFoundError,
+    StorageError,
+    UnavailableError,
+    WaitError,
+)
+
+if TYPE_CHECKING:
+    from sensorloop import aio
+    from sensorloop.bus.connection import Connection, connect
+    from sensorloop.bus.publisher import Publisher
+    from sensorloop.bus.subscription import Subscription
+    from sensorloop.channel import Calibration, Channel, Schema
+    from sensorloop.join import Joined
+    from sensorloop.rec.recording import Recording
+    from sensorloop.rec.writer import Writer
+    from sensorloop.sample import Flag, Sample
+
+__all__ = [
+    "Calibration",
+    "Channel",
+    "ConflictError",
+    "Connection",
+    "DamagedError",
+    "DecodeError",
+    "Error",
+    "Flag",
+    "InvalidError",
+    "Joined",
+    "LimitError",
+    "NotFoundError",
+    "Publisher",
+    "Recording",
+    "Sample",
+    "Schema",
+    "StorageError",
+    "Subscription",
+    "UnavailableError",
+    "WaitError",
+    "Writer",
+    "aio",
+    "connect",
+]
+__version__ = "0.1.0"
+
+# Loaded on first use: a program that only reads files never starts gRPC, and --help loads neither.
+_MODULES = {
+    "Calibration": "channel",
+    "Channel": "channel",
+    "Connection": "bus.connection",
+    "Flag": "sample",
+    "Joined": "join",
+    "Publisher": "bus.publisher",
+    "Recording": "rec.recording",
+    "Sample": "sample",
+    "Schema": "channel",
+    "Subscription": "bus.subscription",
+    "Writer": "rec.writer",
+    "connect": "bus.connection",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "aio":
+            return import_module("sensorloop.aio")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'sensorloop' has no attribute {name!r}")
+        return getattr(import_module(f"sensorloop.{_MODULES[name]}"), name)

@@ -1,0 +1,185 @@
+"""A program's connection to the bus."""
+
+import atexit
+import os
+import socket
+import sys
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from sensorloop.batch import Batch
+from sensorloop.bus.endpoint import Endpoint
+from sensorloop.bus.jobs import Jobs
+from sensorloop.bus.outbox import Outbox
+from sensorloop.bus.publisher import Publisher
+from sensorloop.bus.receiver import Receiver
+from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
+from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
+from sensorloop.channel import Channel, as_patterns
+from sensorloop.errors import InvalidError, LimitError, UnavailableError
+from sensorloop.join import Joiner
+from sensorloop.sender import split
+from sensorloop.v1 import bus_pb2 as pb
+
+STALL_SECONDS = 10.0
+JOIN_WAIT_SECONDS = 0.25
+
+
+class Connection:
+    """Makes publishers and subscriptions, which outlive a restart of the bus. Thread-safe."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        name: str = "",
+        shared_memory: bool = True,
+        stall_seconds: float = STALL_SECONDS,
+        job: str = "",
+    ) -> None:
+        """Connects to `address`: by default $SENSORLOOP_ADDRESS, and then localhost:50051.
+
+        `name` is what others' error messages call this program. `stall_seconds` is how long a
+        publisher waits without progress before it raises. `job` is for services.
+        """
+        self._endpoint = Endpoint(address, shared_memory)
+        try:
+            self._endpoint.services()
+        except BaseException:
+            self._endpoint.close()
+            raise
+        self.address = self._endpoint.address
+        self.jobs = Jobs(self._endpoint)
+        program = name or job or Path(sys.argv[0]).name or "python"
+        self._client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
+        self._job, self._stall_seconds = job, stall_seconds
+        self._lock = threading.Lock()
+        self._outbox: Outbox | None = None
+        self._receivers: weakref.WeakSet[Receiver] = weakref.WeakSet()
+        self._subscriptions: weakref.WeakSet[Subscription | Join] = weakref.WeakSet()
+        self._closed = False
+        # A script that just ends has its last samples flushed all the same.
+        atexit.register(self.close)
+
+    def publisher(self, channel: str | Channel, *, live: bool = False, **fields: Any) -> Publisher:
+        """Takes a channel, given by its name and the fields of `Channel`.
+
+        A publisher waits for a lossless subscriber that is full. A `live` one, a sensor that
+        cannot wait, goes on, and that subscriber alone sees a gap.
+        """
+        return self._shared_outbox().open(Channel.of(channel, **fields), live)
+
+    def subscribe(
+        self,
+        *patterns: str | Iterable[str],
+        latest: bool = False,
+        queue_bytes: int = DEFAULT_QUEUE_BYTES,
+    ) -> Subscription:
+        """Subscribes to the channels that match, now or later; in force when this returns.
+
+        It is lossless, and full at a backlog of `queue_bytes`. With `latest` it gives only each
+        channel's newest sample, and never holds a publisher back.
+        """
+        receiver = self.batches(*patterns, queue_bytes=queue_bytes, latest=latest, early=not latest)
+        subscription = (LatestSubscription if latest else Subscription)(receiver)
+        # Otherwise a loop that was left with `break` would hold its publishers back for ever.
+        weakref.finalize(subscription, receiver.close).atexit = False
+        self._subscriptions.add(subscription)
+        return subscription
+
+    def join(
+        self,
+        lead: str,
+        others: str | Sequence[str],
+        *,
+        max_age_ns: int,
+        wait: float = JOIN_WAIT_SECONDS,
+    ) -> Join:
+        """For each sample of `lead`, the newest one of each other channel that is not later.
+
+        A lead sample is held until every other channel has reached its time, or for `wait` seconds.
+        """
+        joiner = Joiner(lead, others, max_age_ns)
+        with ExitStack() as on_error:
+            join = Join(on_error.enter_context(self.subscribe(joiner.names)), joiner, wait)
+            on_error.pop_all()
+        self._subscriptions.add(join)
+        return join
+
+    def batches(
+        self,
+        *patterns: str | Iterable[str],
+        queue_bytes: int = DEFAULT_QUEUE_BYTES,
+        latest: bool = False,
+        early: bool = False,
+        outputs: Sequence[str] = (),
+    ) -> Receiver:
+        """Subscribes to whole batches, as services do; bus.proto explains the options."""
+        if not 0 < queue_bytes <= MAX_QUEUE_BYTES:
+            raise LimitError(f"queue_bytes is from 1 to {MAX_QUEUE_BYTES}, not {queue_bytes}")
+        start = pb.SubscribeRequest.Start(
+            patterns=as_patterns(patterns),
+            latest=latest,
+            queue_bytes=int(queue_bytes),
+            acknowledges=True,
+            early=early,
+            client=self._client,
+            job=self._job,
+            outputs=outputs,
+        )
+        receiver = Receiver(self._endpoint, start)
+        self._receivers.add(receiver)
+        return receiver
+
+    def send_batches(self, batches: Iterable[tuple[Publisher, Batch]]) -> None:
+        """Sends batches of several publishers together, with their rows as they are; all or none."""
+        pieces = []
+        for publisher, batch in batches:
+            if batch.channel != publisher.channel:
+                raise InvalidError(f"{publisher.channel.name}: the batch is of another channel")
+            pieces += [(publisher, p._replace(data=publisher.stage(p.data))) for p in split(batch)]
+        self._shared_outbox().put(pieces)
+
+    def channels(self) -> pb.ListChannelsResponse:
+        """The channels and subscribers on the bus now."""
+        return self._endpoint.channels()
+
+    def services(self) -> dict[str, pb.Service]:
+        """The services that run now, by name."""
+        return self._endpoint.services()
+
+    def close(self) -> None:
+        """Ends the subscriptions, and flushes and closes the publishers."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        atexit.unregister(self.close)
+        for source in *self._subscriptions, *self._receivers:
+            source.close()
+        try:
+            if self._outbox:
+                self._outbox.close()
+        finally:
+            self._endpoint.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _shared_outbox(self) -> Outbox:
+        with self._lock:
+            if self._closed:
+                raise UnavailableError("the connection is closed")
+            if self._outbox is None:
+                self._outbox = Outbox(self._endpoint, self._client, self._job, self._stall_seconds)
+            return self._outbox
+
+
+connect = Connection

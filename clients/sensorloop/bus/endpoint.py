@@ -1,0 +1,116 @@
+"""The bus's address, and the ways to call it."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import grpc
+
+from sensorloop.bus.link import GrpcLink, Link, LocalLink, Response
+from sensorloop.bus.wire import MAX_MESSAGE_BYTES
+from sensorloop.errors import InvalidError, UnavailableError, error_for
+from sensorloop.services import ADDRESS_VARIABLE, BUS_PORT
+from sensorloop.v1 import bus_pb2 as pb
+from sensorloop.v1.bus_pb2_grpc import BusServiceStub
+
+T = TypeVar("T")
+
+CALL_SECONDS = 5.0
+RETRY_SECONDS = 0.05
+MESSAGE_OPTIONS = (
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+)
+CHANNEL_OPTIONS = (
+    *MESSAGE_OPTIONS,
+    ("grpc.enable_http_proxy", 0),
+    # A restarted bus is found at once, and a new connection inherits no older one's back-off.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_NO_ANSWER = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.UNIMPLEMENTED,
+)
+
+
+@contextmanager
+def rpc_errors(unavailable: str) -> Iterator[None]:
+    """Turns a gRPC status into our error; `unavailable` is the message when nobody answers."""
+    try:
+        yield
+    except grpc.RpcError as error:
+        if error.code() in _NO_ANSWER:
+            raise UnavailableError(unavailable) from None
+        raise error_for(error.code().value[0], error.details() or "") from None
+
+
+class Endpoint:
+    """Opens calls to one bus, locally where that is possible and allowed."""
+
+    def __init__(self, address: str | None, shared_memory: bool) -> None:
+        self.address = address or os.environ.get(ADDRESS_VARIABLE) or f"localhost:{BUS_PORT}"
+        self.host, _, port = self.address.rpartition(":")
+        if not self.host or "/" in self.host or not port.isdecimal() or not 0 < int(port) < 65536:
+            raise InvalidError(f"the bus's address is HOST:PORT, not {self.address!r}")
+        self.unavailable = f"no bus answers at {self.address}; start one with `sensorloop up`"
+        self._shared_memory = shared_memory
+        self._channel = grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
+        self._closed = False
+        self.stub = BusServiceStub(self._channel)
+
+    def services(self) -> dict[str, pb.Service]:
+        response = self._call(self.stub.ListServices, pb.ListServicesRequest())
+        return {service.name: service for service in response.services}
+
+    def channels(self) -> pb.ListChannelsResponse:
+        return self._call(self.stub.ListChannels, pb.ListChannelsRequest())
+
+    def publish(self) -> Link[pb.PublishResponse]:
+        return self._link(self.stub.Publish, pb.PublishResponse)
+
+    def subscribe(self) -> Link[pb.SubscribeResponse]:
+        return self._link(self.stub.Subscribe, pb.SubscribeResponse)
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
+
+    def _call(self, method: "grpc.UnaryUnaryMultiCallable[Any, T]", request: Any) -> T:
+        with self._open():
+            return method(request, timeout=CALL_SECONDS)
+
+    def _link(self, method: Callable[..., Any], response: type[Response]) -> Link[Response]:
+        publish = response is pb.PublishResponse
+        if self._shared_memory:
+            ticket = self._call(self.stub.Attach, pb.AttachRequest(publish=publish))
+            # The socket does not exist on another host, or in another network namespace.
+            with suppress(OSError):
+                return LocalLink(ticket, response, writable=publish)
+        self.services()
+        with self._open():
+            return GrpcLink(method)
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        try:
+            with rpc_errors(self.unavailable):
+                yield
+        except ValueError:
+            # What gRPC raises on a closed channel, which another thread can close at any time.
+            if self._closed:
+                raise UnavailableError("the connection is closed") from None
+            raise
+
+
+def retry(attempt: Callable[[], T], given_up: threading.Event) -> T | None:
+    """The result of `attempt` once the bus is back, or None if `given_up` is set before."""
+    while not given_up.wait(RETRY_SECONDS):
+        with suppress(UnavailableError):
+            return attempt()
+    return None

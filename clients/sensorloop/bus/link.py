@@ -1,0 +1,152 @@
+"""One Publish or Subscribe call, over gRPC or over a Unix socket: the messages are the same.
+
+One thread receives; sends are serialised by the caller; any thread may close.
+"""
+
+import os
+import queue
+import select
+import socket
+import struct
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from sensorloop.bus.lease import Lease
+from sensorloop.bus.wire import Frames, frame
+from sensorloop.errors import UnavailableError
+from sensorloop.v1.bus_pb2 import AttachResponse
+
+Response = TypeVar("Response", bound=Message)
+
+# After this long a bus that takes no bytes counts as gone. As a C `struct timeval`.
+_SEND_TIMEOUT = struct.pack("ll", 10, 0)
+_HANDSHAKE_SECONDS = 5
+
+
+class Link(ABC, Generic[Response]):
+    lease: Lease | None = None
+
+    @abstractmethod
+    def send(self, request: Message) -> None:
+        """Sends without waiting for an answer. A failure shows in `receive`."""
+
+    @abstractmethod
+    def receive(self, timeout: float | None) -> Response | None:
+        """The next response, or None after `timeout` seconds. `UnavailableError` is the end."""
+
+    @abstractmethod
+    def wait_closed(self) -> None:
+        """Returns when either side has closed, without taking a response."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalLink(Link[Response]):
+    """Frames on a Unix socket, read by the thread that wants them, and payloads in shared memory."""
+
+    def __init__(self, ticket: AttachResponse, response: type[Response], writable: bool) -> None:
+        lease = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        try:
+            lease.settimeout(_HANDSHAKE_SECONDS)
+            lease.connect("\0" + ticket.socket)
+            lease.send(ticket.ticket)
+            _, fds, _, _ = socket.recv_fds(lease, 1, 2)
+            try:
+                if len(fds) != 2:
+                    raise ConnectionRefusedError("the ticket was refused")
+                self.lease = Lease(lease, fds[0], writable)
+                self._socket = socket.socket(fileno=os.dup(fds[1]))
+            finally:
+                for fd in fds:
+                    os.close(fd)
+        except OSError:
+            lease.close()
+            raise
+        for connection in lease, self._socket:
+            connection.setblocking(True)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
+        # `close` only shuts the socket down: another thread may still be using its descriptor.
+        weakref.finalize(self, self._socket.close).atexit = False
+        self._response = response
+        self._frames = Frames()
+        self._readable = select.poll()
+        self._readable.register(self._socket, select.POLLIN)
+
+    def send(self, request: Message) -> None:
+        try:
+            self._socket.sendall(frame(request), socket.MSG_NOSIGNAL)
+        except BaseException as error:
+            # Half a frame may have gone out, so nothing more can. What came in can still be read.
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            if not isinstance(error, OSError):
+                raise
+
+    def receive(self, timeout: float | None) -> Response | None:
+        while (body := self._frames.take()) is None:
+            if timeout is not None and not self._readable.poll(max(timeout, 0) * 1000):
+                return None
+            try:
+                size = self._socket.recv_into(self._frames.space())
+            except OSError:
+                size = 0
+            if not size:
+                raise UnavailableError("the stream is closed")
+            self._frames.filled(size)
+        return self._response.FromString(body)
+
+    def wait_closed(self) -> None:
+        hangup = select.poll()
+        hangup.register(self._socket, select.POLLRDHUP)
+        hangup.poll()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if lease := self.lease:
+            lease.end()
+
+
+class GrpcLink(Link[Response]):
+    """A gRPC call with inline payloads. The bus's flow control bounds both of its queues."""
+
+    def __init__(self, method: Callable[[Iterator[Any]], Any]) -> None:
+        self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._responses: queue.SimpleQueue[Response | None] = queue.SimpleQueue()
+        self._call = method(iter(self._requests.get, None))
+        self._pump = threading.Thread(target=self._read, name="sensorloop-grpc", daemon=True)
+        self._pump.start()
+
+    def send(self, request: Message) -> None:
+        self._requests.put(request)
+
+    def receive(self, timeout: float | None) -> Response | None:
+        try:
+            response = self._responses.get(timeout=timeout and max(timeout, 0))
+        except queue.Empty:
+            return None
+        if response is None:
+            self._responses.put(None)
+            raise UnavailableError("the stream is closed")
+        return response
+
+    def wait_closed(self) -> None:
+        self._pump.join()
+
+    def close(self) -> None:
+        self._call.cancel()
+
+    def _read(self) -> None:
+        with suppress(grpc.RpcError):
+            for response in self._call:
+                self._responses.put(response)
+        self._responses.put(None)
+        self._requests.put(None)

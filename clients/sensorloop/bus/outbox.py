@@ -1,0 +1,271 @@
+"""The one Publish call that all publishers of a connection share."""
+
+import copy
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import cast
+
+from sensorloop.batch import Batch
+from sensorloop.bus import wire
+from sensorloop.bus.endpoint import Endpoint, retry
+from sensorloop.bus.link import Link
+from sensorloop.bus.publisher import Publisher
+from sensorloop.channel import Channel
+from sensorloop.errors import Error, InvalidError, UnavailableError, WaitError, error_for
+from sensorloop.sender import Sender, Sink, cost
+from sensorloop.v1.bus_pb2 import PublishRequest, PublishResponse
+
+# While the bus has this many requests to answer, small samples gather into batches.
+REQUESTS_IN_FLIGHT = 4
+SLOTS_AHEAD = 2
+SLOT_WAIT_SECONDS = 1.0
+# After a restart of the bus, subscribers get this long to come back before publishers do.
+RESUME_SECONDS = 0.5
+
+
+class Outbox(Sink):
+    """Sends from the caller's thread; a thread of its own reads answers and reconnects."""
+
+    def __init__(self, endpoint: Endpoint, client: str, job: str, patience: float) -> None:
+        super().__init__()
+        self._endpoint, self._client, self._job, self._patience = endpoint, client, job, patience
+        self._changed = threading.Condition(self.lock)
+        self._closed = threading.Event()
+        self._streams = itertools.count(1)
+        self._publishers: dict[int, Publisher] = {}
+        self._borrow: list[PublishRequest.Borrow] = []
+        self._sent = self._handled = 0
+        self._link: Link[PublishResponse] | None = endpoint.publish()
+        threading.Thread(target=self._run, name="sensorloop-publish", daemon=True).start()
+
+    def open(self, channel: Channel, live: bool) -> Publisher:
+        with self.lock:
+            publisher = Publisher(channel, self, next(self._streams), live)
+            self._publishers[publisher.stream] = publisher
+            self._send(PublishRequest(open=[self._opening(publisher)]))
+            try:
+                self._wait(publisher, lambda: publisher.accepted)
+            except BaseException:
+                self._drop(publisher, unlatch=False)
+                raise
+            return publisher
+
+    def flush(self, publisher: Publisher) -> None:
+        with self.lock:
+            self._flush(publisher)
+
+    def close_publisher(self, publisher: Publisher, unlatch: bool) -> None:
+        with self.lock:
+            if publisher.stream not in self._publishers:
+                return
+            try:
+                if publisher.error or self.waiting or publisher.credit < wire.WINDOW_BYTES:
+                    self._flush(publisher)
+            finally:
+                self._drop(publisher, unlatch)
+            # So that whoever hears of this close can take the channel at once.
+            link, sent = self._link, self._sent
+            self._changed.wait_for(
+                lambda: self._link is not link or self._handled >= sent, self._patience
+            )
+
+    def close(self) -> None:
+        """Closes every publisher, and raises if one of them could not deliver what it was given."""
+        failure: Error | None = None
+        try:
+            for publisher in list(self._publishers.values()):
+                try:
+                    publisher.close()
+                except Error as error:
+                    failure = failure or error
+                    if isinstance(error, UnavailableError):
+                        self._patience = 0
+        finally:
+            with self.lock:
+                self._closed.set()
+                if self._link:
+                    self._link.close()
+        if failure:
+            raise failure
+
+    def borrow(self, publisher: Publisher, size: int) -> memoryview | None:
+        """A slot of at least `size` bytes, or None when the payload has to go inline."""
+        with self.lock:
+            if publisher.credit <= 0:
+                self.wait_for_credit(publisher)
+            for last_try in False, True:
+                if not self._link or not self._link.lease:
+                    break
+                publisher.slots = [slot for slot in publisher.slots if len(slot) >= size]
+                if not publisher.slots and not last_try:
+                    self._ask(publisher, size, 1)
+                    self._send(PublishRequest())
+                    self._changed.wait_for(lambda: not publisher.asked, SLOT_WAIT_SECONDS)
+                elif publisher.slots:
+                    slot = publisher.slots.pop()
+                    self._ask(publisher, size, SLOTS_AHEAD - len(publisher.slots) - publisher.asked)
+                    return slot
+            return None
+
+    def wait_for_credit(self, publisher: Publisher) -> None:
+        if self.waiting:
+            self.dispatch()
+        self._wait(publisher, lambda: publisher.credit > 0 or (publisher.live and not self._link))
+        while publisher.credit <= 0:
+            publisher.drop_oldest()
+
+    def emit(self, group: list[tuple[Sender, Batch]]) -> None:
+        ours = cast(list[tuple[Publisher, Batch]], group)
+        self._transmit([(p, p.keep(batch), batch) for p, batch in ours if not p.error])
+
+    def _transmit(self, batches: Sequence[tuple[Publisher, int, Batch]]) -> None:
+        if not self._link:
+            return
+        lease = self._link.lease
+        for run in wire.in_messages(batches, lambda item: cost(item[2])):
+            request = PublishRequest()
+            for publisher, counter, batch in run:
+                message = request.batches.add(stream=publisher.stream, counter=counter)
+                wire.fill(message, batch)
+                if slot := lease and lease.identify(batch.data):
+                    message.slot.id, message.slot.size = slot, len(batch.data)
+                else:
+                    message.payload = _as_bytes(batch.data)
+            self._send(request)
+
+    def _send(self, request: PublishRequest) -> None:
+        if not self._link:
+            return
+        if self._borrow:
+            request.borrow.extend(self._borrow)
+            self._borrow.clear()
+        self._sent += 1
+        self.eager = self._sent - self._handled < REQUESTS_IN_FLIGHT
+        self._link.send(request)
+
+    def _ask(self, publisher: Publisher, size: int, count: int) -> None:
+        """Asks for slots with the next request; a little larger where payloads vary in size."""
+        if not publisher.channel.sample_bytes:
+            step = 1 << size.bit_length() - 3
+            size += -size % step
+        for _ in range(count):
+            self._borrow.append(PublishRequest.Borrow(stream=publisher.stream, size=size))
+            publisher.asked += 1
+
+    def _opening(self, publisher: Publisher) -> PublishRequest.Open:
+        counter, _ = next(publisher.unacknowledged(), (publisher.counter, None))
+        return PublishRequest.Open(
+            stream=publisher.stream,
+            channel=publisher.channel.to_proto(),
+            epoch=publisher.epoch,
+            counter=counter,
+            live=publisher.live,
+            client=self._client,
+            job=self._job,
+        )
+
+    def _flush(self, publisher: Publisher) -> None:
+        self.dispatch()
+        link, sent = self._link, self._sent
+
+        def arrived() -> bool:
+            nonlocal link, sent
+            if self._link is not link:
+                link, sent = self._link, self._sent
+            return link is not None and self._handled >= sent
+
+        self._wait(publisher, arrived)
+
+    def _drop(self, publisher: Publisher, unlatch: bool) -> None:
+        self._publishers.pop(publisher.stream, None)
+        publisher.fail(InvalidError(f"{publisher.channel.name}: the publisher is closed"))
+        publisher.slots = []
+        publisher.acknowledge(publisher.counter)
+        close = PublishRequest.Close(stream=publisher.stream, unlatch=unlatch)
+        self._send(PublishRequest(close=[close]))
+        self._changed.notify_all()
+
+    def _wait(self, publisher: Publisher, done: Callable[[], bool]) -> None:
+        """Waits until `done`, for as long as there is progress. Called with the lock held."""
+        progress, deadline = -1, 0.0
+        while not publisher.error:
+            if done():
+                return
+            if progress != publisher.signs_of_progress:
+                progress, deadline = publisher.signs_of_progress, time.monotonic() + self._patience
+            if (left := deadline - time.monotonic()) > 0:
+                self._changed.wait(left)
+            elif self._link and publisher.blocked_by and self._handled == self._sent:
+                raise WaitError(
+                    f"{publisher.channel.name}: the subscriber {publisher.blocked_by} is full, "
+                    f"and has made no progress for {self._patience:g} s"
+                )
+            else:
+                raise UnavailableError(f"{publisher.channel.name}: {self._endpoint.unavailable}")
+        raise copy.copy(publisher.error)
+
+    def _run(self) -> None:
+        while link := self._link:
+            with suppress(UnavailableError):
+                while response := link.receive(None):
+                    with self.lock:
+                        self._handle(link, response)
+            link.close()
+            with self.lock:
+                self._link, self.eager = None, False
+                self._borrow.clear()
+                for publisher in self._publishers.values():
+                    publisher.slots, publisher.asked = [], 0
+                self._changed.notify_all()
+            # Dropping the old link lets its shared memory go.
+            del link
+            self._reconnect()
+
+    def _handle(self, link: Link[PublishResponse], response: PublishResponse) -> None:
+        self._handled = response.handled
+        for loan in response.loans:
+            slot = link.lease.view(loan.slot) if link.lease and loan.HasField("slot") else None
+            if publisher := self._publishers.get(loan.stream):
+                publisher.asked -= 1
+                if slot is not None:
+                    publisher.slots.append(slot)
+        for state in response.states:
+            if not (publisher := self._publishers.get(state.stream)):
+                continue
+            if state.HasField("failure"):
+                publisher.fail(error_for(state.failure.code, state.failure.message))
+            publisher.accepted = True
+            publisher.blocked_by = state.blocked_by
+            publisher.signs_of_progress += 1
+            publisher.acknowledge(state.acknowledged)
+        self.eager = self._sent - self._handled < REQUESTS_IN_FLIGHT
+        if self.eager and self.waiting:
+            self.dispatch()
+        self._changed.notify_all()
+
+    def _reconnect(self) -> None:
+        link = retry(self._endpoint.publish, self._closed)
+        self._closed.wait(RESUME_SECONDS)
+        with self.lock:
+            if link and self._closed.is_set():
+                link.close()
+            elif link:
+                self._link, self._sent, self._handled = link, 0, 0
+                self._resume(p for p in self._publishers.values() if not p.error)
+                self._changed.notify_all()
+
+    def _resume(self, publishers: Iterable[Publisher]) -> None:
+        kept: list[tuple[Publisher, int, Batch]] = []
+        self._send(PublishRequest())
+        for publisher in publishers:
+            self._send(PublishRequest(open=[self._opening(publisher)]))
+            kept += [(publisher, *item) for item in publisher.unacknowledged()]
+        self._transmit(kept)
+
+
+def _as_bytes(data: memoryview) -> bytes:
+    whole = data.obj
+    return whole if isinstance(whole, bytes) and len(whole) == len(data) else bytes(data)

@@ -1,0 +1,90 @@
+"""The publisher of one channel."""
+
+import secrets
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sensorloop.batch import Batch
+from sensorloop.bus.wire import WINDOW_BYTES
+from sensorloop.channel import Channel
+from sensorloop.sender import LARGE_BYTES, Sender, cost
+
+if TYPE_CHECKING:
+    from sensorloop.bus.outbox import Outbox
+
+
+class Publisher(Sender):
+    """Publishes one channel; `Connection.publisher` makes it.
+
+    It keeps what it has sent until the bus acknowledges it, to send it again after a reconnect.
+    """
+
+    def __init__(self, channel: Channel, outbox: "Outbox", stream: int, live: bool) -> None:
+        super().__init__(channel, outbox, WINDOW_BYTES)
+        self._outbox = outbox
+        self.stream = stream
+        self.live = live
+        self.epoch = secrets.randbits(64) | 1
+        self.counter = 0
+        self.accepted = False
+        self.blocked_by = ""
+        self.signs_of_progress = 0
+        # Slots that were lent ahead, and how many more have been asked for.
+        self.slots: list[memoryview] = []
+        self.asked = 0
+        self._unacknowledged: deque[tuple[int, Batch]] = deque()
+        self._latched: tuple[int, Batch] | None = None
+
+    def flush(self) -> None:
+        """Returns when the bus has all that was sent."""
+        self._outbox.flush(self)
+
+    def close(self, unlatch: bool = False) -> None:
+        """Flushes, and gives the channel up. A latched sample stays on the bus unless `unlatch`."""
+        self._outbox.close_publisher(self, unlatch)
+
+    def allocate(self, size: int) -> memoryview:
+        slot = self._outbox.borrow(self, size) if size >= LARGE_BYTES else None
+        return super().allocate(size) if slot is None else slot[:size]
+
+    def stage(self, data: memoryview) -> memoryview:
+        slot = self._outbox.borrow(self, len(data)) if len(data) >= LARGE_BYTES else None
+        if slot is None:
+            return memoryview(bytes(data))
+        # NumPy copies without the GIL, so cameras on other threads go on meanwhile.
+        slot = slot[: len(data)]
+        np.frombuffer(slot, np.uint8)[:] = np.frombuffer(data, np.uint8)
+        return slot
+
+    def wait_for_credit(self) -> None:
+        self._outbox.wait_for_credit(self)
+
+    def keep(self, batch: Batch) -> int:
+        """Counts a batch as sent, and returns the counter of its first sample."""
+        first = self.counter
+        self.counter += len(batch.rows)
+        self._unacknowledged.append((first, batch))
+        if self.channel.latched:
+            last = Batch.concatenate([batch.take(slice(-1, None))])
+            self._latched = (self.counter - 1, last)
+        return first
+
+    def acknowledge(self, counter: int) -> None:
+        """Forgets the batches that start below `counter`."""
+        while self._unacknowledged and self._unacknowledged[0][0] < counter:
+            _, batch = self._unacknowledged.popleft()
+            if not self.error:
+                self.credit += cost(batch)
+
+    def drop_oldest(self) -> None:
+        self.acknowledge(self._unacknowledged[0][0] + 1)
+
+    def unacknowledged(self) -> Iterator[tuple[int, Batch]]:
+        """What a new bus has to be sent, with counters."""
+        if self._unacknowledged:
+            yield from self._unacknowledged
+        elif self._latched:
+            yield self._latched

@@ -1,0 +1,187 @@
+"""One subscription as batches: in order, without repeats, with every loss counted."""
+
+import queue
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from sensorloop.batch import MISSED, Batch
+from sensorloop.bus import wire
+from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint, retry
+from sensorloop.bus.link import Link
+from sensorloop.channel import Channel
+from sensorloop.errors import UnavailableError, error_for
+from sensorloop.sender import cost
+from sensorloop.v1.bus_pb2 import SubscribeRequest, SubscribeResponse
+
+# While more is waiting to be read, the bus hears of progress after this much or this long.
+REPORT_BYTES = 1 << 20
+REPORT_SECONDS = 0.25
+
+
+@dataclass
+class _Position:
+    """How far one publisher's samples have come."""
+
+    channel: Channel
+    epoch: int
+    counter: int
+    # Lost, and not yet reported with a later sample.
+    missed: int = 0
+
+
+class Receiver:
+    """One thread calls `receive`; any may `close`. A thread of its own only reconnects."""
+
+    def __init__(self, endpoint: Endpoint, start: SubscribeRequest.Start) -> None:
+        self.missed: Counter[str] = Counter()
+        """How many samples have been lost, by channel."""
+        self.polls = 0
+        """How many calls of `poll` still wait for their answer."""
+        self.closed = threading.Event()
+        self._endpoint, self._start = endpoint, SubscribeRequest(start=start)
+        self._positions: dict[str, _Position] = {}
+        self._next_links: queue.SimpleQueue[Link[SubscribeResponse] | None] = queue.SimpleQueue()
+        self._link: Link[SubscribeResponse] | None = None
+        self._reconnected = False
+        link = self._subscribe()
+        self._adopt(link)
+        try:
+            if not (response := link.receive(CALL_SECONDS)):
+                raise UnavailableError(endpoint.unavailable)
+            self._first = self._unpack(link, response)
+        except BaseException:
+            link.close()
+            raise
+        self._newest_link: Link[SubscribeResponse] | None = link
+        threading.Thread(target=self._keep, name="sensorloop-subscribe", daemon=True).start()
+
+    def channels(self) -> list[Channel]:
+        """The channels that have been announced."""
+        return [position.channel for position in self._positions.values()]
+
+    def trailing_gaps(self) -> list[tuple[Channel, int]]:
+        """The losses that no sample has followed yet."""
+        return [(p.channel, p.missed) for p in self._positions.values() if p.missed]
+
+    def receive(self, timeout: float | None) -> list[Batch] | None:
+        """Batches that travelled together, perhaps none; None when nothing came in time.
+
+        The call says that the caller has finished with all earlier batches.
+        """
+        if first := self._first:
+            self._first = []
+            return first
+        if self.closed.is_set():
+            return None
+        if not (link := self._link):
+            try:
+                self._adopt(self._next_links.get(timeout=timeout and max(timeout, 0)))
+            except queue.Empty:
+                return None
+            return []
+        try:
+            response = None
+            if self._received > self._reported:
+                if self._unreported_bytes < REPORT_BYTES and time.monotonic() < self.report_at:
+                    response = link.receive(0)
+                if response is None:
+                    self._reported, self._unreported_bytes = self._received, 0
+                    self.report()
+            response = response or link.receive(timeout)
+            return None if response is None else self._unpack(link, response)
+        except UnavailableError:
+            link.close()
+            self._link, self.polls, self._reconnected = None, 0, True
+            return []
+
+    def report(self, poll: bool = False) -> None:
+        """Shows the bus that the caller is still at work. It is due at `report_at`."""
+        self.report_at = time.monotonic() + REPORT_SECONDS
+        if link := self._link:
+            self.polls += poll
+            link.send(SubscribeRequest(finished=self._reported, poll=poll))
+
+    def poll(self) -> None:
+        """Once `polls` is 0 again, `receive` has given all that the bus had at this moment."""
+        self.report(poll=True)
+
+    def close(self) -> None:
+        self.closed.set()
+        self._next_links.put(None)
+        for link in self._link, self._newest_link:
+            if link:
+                link.close()
+        self._link = self._newest_link = None
+        self._first = []
+
+    def _subscribe(self) -> Link[SubscribeResponse]:
+        link = self._endpoint.subscribe()
+        link.send(self._start)
+        return link
+
+    def _adopt(self, link: Link[SubscribeResponse] | None) -> None:
+        self._link = link
+        self._streams: dict[int, _Position] = {}
+        self._received = self._reported = self._unreported_bytes = 0
+        self.report_at = 0.0
+
+    def _keep(self) -> None:
+        """Subscribes again as soon as the bus is back, even while the caller is busy elsewhere."""
+        while link := self._newest_link:
+            link.wait_closed()
+            self._newest_link = link = None
+            self._newest_link = link = retry(self._subscribe, self.closed)
+            if link and self.closed.is_set():
+                self.close()
+            elif link:
+                self._next_links.put(link)
+
+    def _unpack(self, link: Link[SubscribeResponse], response: SubscribeResponse) -> list[Batch]:
+        if response.HasField("failure"):
+            self.closed.set()
+            raise error_for(response.failure.code, response.failure.message)
+        self._received += 1
+        self.polls -= response.polled
+        for announcement in response.announcements:
+            self._announce(announcement)
+        self._reconnected = False
+        batches = []
+        for message in response.batches:
+            position = self._streams[message.stream]
+            self._advance(position, message.counter)
+            if message.end:
+                del self._streams[message.stream]
+            shared = link.lease and message.HasField("slot") and link.lease.view(message.slot)
+            count = len(message.time_ns)
+            if (repeats := position.counter - message.counter) >= count:
+                continue
+            batch = wire.to_batch(message, position.channel, shared or memoryview(message.payload))
+            self._unreported_bytes += cost(batch)
+            if repeats:
+                batch = batch.take(slice(repeats, None))
+            if message.missed:
+                self.missed[position.channel.name] += int(batch.rows[:, MISSED].sum())
+            if position.missed:
+                batch.rows[0, MISSED] += position.missed
+            position.counter, position.missed = message.counter + count, 0
+            batches.append(batch)
+        return batches
+
+    def _announce(self, announcement: SubscribeResponse.Announcement) -> None:
+        name = announcement.channel.name
+        known = self._positions.get(name)
+        if known is None or known.epoch != announcement.epoch:
+            # A publisher that began while we were away began at 0.
+            counter = 0 if self._reconnected else announcement.counter
+            channel = Channel.from_proto(announcement.channel)
+            known = _Position(channel, announcement.epoch, counter, known.missed if known else 0)
+        self._positions[name] = self._streams[announcement.stream] = known
+        self._advance(known, announcement.counter)
+
+    def _advance(self, position: _Position, counter: int) -> None:
+        if (lost := counter - position.counter) > 0:
+            position.counter = counter
+            position.missed += lost
+            self.missed[position.channel.name] += lost

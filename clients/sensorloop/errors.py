@@ -1,0 +1,84 @@
+"""Every failure is an `Error`. Each sort has the gRPC status code that it travels as."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of all that sensorloop raises."""
+
+    code = 2  # UNKNOWN
+
+
+class InvalidError(Error, ValueError):
+    """An argument, a payload or a file is not what it has to be."""
+
+    code = 3  # INVALID_ARGUMENT
+
+
+class WaitError(Error, TimeoutError):
+    """A wait ran out: no sample came, or a subscriber made no progress."""
+
+    code = 4  # DEADLINE_EXCEEDED
+
+
+class NotFoundError(Error):
+    """There is no such file, channel or job."""
+
+    code = 5  # NOT_FOUND
+
+
+class ConflictError(Error):
+    """The channel, file, port or name is taken."""
+
+    code = 6  # ALREADY_EXISTS
+
+
+class LimitError(Error):
+    """A stated limit would be passed."""
+
+    code = 8  # RESOURCE_EXHAUSTED
+
+
+class DecodeError(Error):
+    """A payload cannot be turned into the right array."""
+
+    code = 9  # FAILED_PRECONDITION
+
+
+class StorageError(Error):
+    """The operating system could not read or write a file."""
+
+    code = 10  # ABORTED
+
+
+class UnavailableError(Error):
+    """The bus or a service does not answer."""
+
+    code = 14  # UNAVAILABLE
+
+
+class DamagedError(Error):
+    """Stored bytes are not the ones that were written."""
+
+    code = 15  # DATA_LOSS
+
+
+def error_for(code: int, message: str) -> Error:
+    """The error that a gRPC status stands for."""
+    return next((kind for kind in Error.__subclasses__() if kind.code == code), Error)(message)
+
+
+@contextmanager
+def file_errors(path: object) -> Iterator[None]:
+    """Turns the operating system's errors into ours, naming `path`."""
+    try:
+        yield
+    except Error:
+        raise
+    except FileNotFoundError as error:
+        raise NotFoundError(f"{path}: no such file or folder") from error
+    except FileExistsError as error:
+        raise ConflictError(f"{path} exists already") from error
+    except OSError as error:
+        raise StorageError(f"{path}: {error.strerror or error}") from error

@@ -1,0 +1,49 @@
+"""Job descriptions, as the API, the SDK and configuration files share them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf import json_format
+
+from sensorloop.errors import InvalidError
+from sensorloop.services import JOB_SERVICES
+from sensorloop.v1.job_pb2 import Job
+
+# A job's name is also the name of a file, and of a recording.
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
+
+
+def as_job(description: Job | Mapping[str, Any]) -> Job:
+    """A job with a valid name and some work, from a message or from a mapping of its fields."""
+    job = description if isinstance(description, Job) else _parse(description)
+    if not _NAME.fullmatch(job.name):
+        raise InvalidError(
+            f"{job.name!r:.200} is no job name: it needs 1 to 128 letters, digits and . _ -, "
+            "and starts with neither a dot nor a dash"
+        )
+    if not job.WhichOneof("work"):
+        raise InvalidError(f"the job {job.name!r} needs one of {', '.join(JOB_SERVICES)}")
+    return job
+
+
+def service_of(job: Job) -> str:
+    return JOB_SERVICES[job.WhichOneof("work") or ""]
+
+
+def _parse(description: Mapping[str, Any]) -> Job:
+    if not isinstance(description, Mapping):
+        raise InvalidError(f"a job is a mapping with a name, not {description!r:.200}")
+    fields = dict(description)
+    # YAML reads `name: 2027` as a number, and `record:` with nothing under it as null.
+    if type(fields.get("name")) is int:
+        fields["name"] = str(fields["name"])
+    for work in JOB_SERVICES.keys() & fields.keys():
+        settings = fields[work] = fields[work] or {}
+        if isinstance(settings, Mapping) and isinstance(settings.get("channels"), str):
+            fields[work] = {**settings, "channels": [settings["channels"]]}
+    try:
+        return json_format.ParseDict(fields, Job())
+    except (json_format.ParseError, TypeError, AttributeError) as error:
+        cause = " ".join(str(error).split())
+        raise InvalidError(f"the job {fields.get('name', '')!r}: {cause}") from None

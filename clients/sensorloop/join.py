@@ -1,0 +1,94 @@
+"""Joining channels by measurement time."""
+
+import bisect
+from collections import deque
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from sensorloop.channel import Channel, matches
+from sensorloop.errors import InvalidError
+from sensorloop.sample import Sample
+from sensorloop.sender import ROW_BYTES
+
+# What is kept of each other channel while the lead is silent or behind.
+MAX_HISTORY_BYTES = 256 << 20
+
+_time = attrgetter("time_ns")
+
+
+class Joined(NamedTuple):
+    """A sample of the lead channel, and what each other channel last measured by then."""
+
+    lead: Sample
+    others: dict[str, Sample | None]
+    """By channel name; None where nothing was measured within the maximum age."""
+
+
+class Joiner:
+    """Takes samples in the order in which they come, and pairs them by `time_ns`.
+
+    A lead sample is `settled` once no better partner can come; `pop` pairs it in any case.
+    """
+
+    def __init__(self, lead: str, others: str | Sequence[str], max_age_ns: int) -> None:
+        names = [others] if isinstance(others, str) else list(others)
+        self.names = [lead, *names]
+        for name in self.names:
+            Channel(name, "raw")  # A pattern would leave open what to wait for.
+        if not names or matches(lead, names):
+            raise InvalidError(f"{lead} has to be joined with one or more other channels")
+        if max_age_ns < 0:
+            raise InvalidError(f"max_age_ns is {max_age_ns}; it cannot be negative")
+        self.leads: deque[Sample] = deque()
+        self._lead = lead
+        self._max_age_ns = max_age_ns
+        self._histories: dict[str, deque[Sample]] = {name: deque() for name in names}
+        self._history_bytes = dict.fromkeys(names, 0)
+        self._first: Channel | None = None
+
+    def check_clock(self, channel: Channel) -> None:
+        first = self._first = self._first or channel
+        if channel.clock != first.clock:
+            raise InvalidError(
+                f"cannot join {first.name} on the {first.clock} clock with {channel.name} on "
+                f"the {channel.clock} clock"
+            )
+
+    def add(self, sample: Sample) -> None:
+        self.check_clock(sample.info)
+        name = sample.channel
+        if name == self._lead:
+            self.leads.append(sample)
+            return
+        history = self._histories[name]
+        if history and sample.time_ns < history[-1].time_ns:
+            bisect.insort(history, sample, key=_time)
+        else:
+            history.append(sample)
+        self._history_bytes[name] += len(sample.payload) + ROW_BYTES
+        while self._history_bytes[name] > MAX_HISTORY_BYTES:
+            self._forget_oldest(name)
+
+    def settled(self) -> bool:
+        """Whether every other channel has reached the time of the oldest lead sample."""
+        return bool(self.leads) and all(
+            history and (history[-1].time_ns >= self.leads[0].time_ns or history[-1].info.latched)
+            for history in self._histories.values()
+        )
+
+    def pop(self) -> Joined:
+        lead = self.leads.popleft()
+        others: dict[str, Sample | None] = {}
+        for name, history in self._histories.items():
+            # The maximum age is also how far the lead's time may step back.
+            horizon = lead.time_ns - self._max_age_ns
+            while len(history) > 1 and history[1].time_ns <= horizon:
+                self._forget_oldest(name)
+            index = bisect.bisect_right(history, lead.time_ns, key=_time)
+            newest = history[index - 1] if index else None
+            others[name] = newest if newest and newest.time_ns >= horizon else None
+        return Joined(lead, others)
+
+    def _forget_oldest(self, name: str) -> None:
+        self._history_bytes[name] -= len(self._histories[name].popleft().payload) + ROW_BYTES

@@ -1,0 +1,59 @@
+"""Payloads to arrays, for every encoding whose samples stand alone.
+
+OpenCV and zstandard are imported by the first picture that needs them: most programs need neither.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.channel import Channel
+from sensorloop.encodings import STILLS
+from sensorloop.errors import DecodeError
+from sensorloop.media.color import to_bgr
+from sensorloop.payload import pixels_of, view_of
+
+
+class Decoder:
+    """Gives the arrays of a channel's samples."""
+
+    __slots__ = ("channel",)
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+
+    def array(self, payload: memoryview) -> NDArray[Any]:
+        channel = self.channel
+        if channel.encoding in STILLS:
+            return _still(channel, payload)
+        if channel.encoding == "zstd":
+            payload = _decompressed(channel, payload)
+        if channel.plain_format:
+            return to_bgr(channel, pixels_of(channel, payload))
+        return view_of(channel, payload)
+
+
+def _still(channel: Channel, payload: memoryview) -> NDArray[Any]:
+    import cv2
+
+    data = np.frombuffer(payload, np.uint8)
+    picture = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if len(data) else None
+    if picture is None:
+        raise DecodeError(f"{channel.name}: the payload is not a {channel.encoding} picture")
+    return picture[..., :3] if picture.ndim == 3 else picture
+
+
+def _decompressed(channel: Channel, payload: memoryview) -> memoryview:
+    import zstandard
+
+    size = channel.picture_bytes
+    try:
+        # The size that the frame declares is what gets allocated, so it is checked first.
+        if zstandard.frame_content_size(payload) in (size, -1):
+            pixels = zstandard.ZstdDecompressor().decompress(payload, max_output_size=size)
+            if len(pixels) == size:
+                return memoryview(pixels)
+    except zstandard.ZstdError as error:
+        raise DecodeError(f"{channel.name}: {error}") from None
+    raise DecodeError(f"{channel.name}: the payload does not hold a picture of {size} bytes")

@@ -1,0 +1,1 @@
+"""ADAS-REC files. docs/adas-rec.md is the specification."""

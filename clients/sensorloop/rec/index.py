@@ -1,0 +1,53 @@
+"""Index entries: one for each block, and summed up for each index block."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.batch import ARRIVAL, TIME, Ints
+from sensorloop.rec import samples_block
+from sensorloop.rec.format import ENTRY, U64, Block, Entry, Type
+
+Entries = NDArray[np.void]
+
+
+def samples_entry(offset: int, channel: int, flags: int, rows: Ints, payload_bytes: int) -> Entry:
+    times = rows[:, TIME]
+    low, high, arrival = int(times.min()), int(times.max()), int(rows[:, ARRIVAL].min())
+    return Entry(offset, low, high, arrival, len(rows), payload_bytes, channel, Type.SAMPLES, flags)
+
+
+def entry_of(block: Block) -> Entry:
+    """Raises `ValueError` for a body that is malformed."""
+    if block.type == Type.SAMPLES:
+        rows, payloads = samples_block.decode(block.body)
+        return samples_entry(block.offset, block.channel, block.flags, rows, len(payloads))
+    if block.type == Type.GAP and len(block.body) < U64.size:
+        raise ValueError("it is too short")
+    count = U64.unpack_from(block.body)[0] if block.type == Type.GAP else 1
+    at = block.time_ns
+    return Entry(block.offset, at, at, 0, count, 0, block.channel, block.type, block.flags)
+
+
+def as_entries(entries: list[Entry]) -> Entries:
+    return np.array([tuple(entry) for entry in entries], ENTRY)
+
+
+def summed(entries: Entries, offset: int) -> Entries:
+    """A row for each type and channel in `entries`, pointing at `offset`."""
+    keys = entries["type"].astype(np.int64) << 16 | entries["channel"]
+    order = np.argsort(keys, kind="stable")
+    entries = entries[order]
+    _, starts = np.unique(keys[order], return_index=True)
+    rows: Entries = entries[starts]
+    rows["offset"] = offset
+    if len(rows):
+        for name, fold in (
+            ("min_time_ns", np.minimum),
+            ("max_time_ns", np.maximum),
+            ("min_arrival", np.minimum),
+            ("count", np.add),
+            ("payload_bytes", np.add),
+            ("flags", np.bitwise_or),
+        ):
+            rows[name] = fold.reduceat(entries[name], starts)
+    return rows

@@ -1,0 +1,57 @@
+"""Opening ADAS-REC files: the mapping, and the header's checks."""
+
+import mmap
+import os
+from pathlib import Path
+
+from sensorloop.errors import DamagedError, InvalidError, NotFoundError, file_errors
+from sensorloop.rec import format as rec
+from sensorloop.rec.format import Header
+
+
+def segment_paths(path: Path) -> list[Path]:
+    """The file itself, or the segments in a folder. One that is still empty is none yet."""
+    with file_errors(path):
+        if not path.is_dir():
+            return [path]
+        paths = sorted(p for p in path.iterdir() if p.suffix == ".rec" and p.is_file())
+        paths = [p for p in paths if p.stat().st_size]
+    if not paths:
+        raise NotFoundError(f"{path} holds no .rec file")
+    return paths
+
+
+def map_file(path: Path) -> mmap.mmap:
+    with file_errors(path):
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            if not (size := os.fstat(fd).st_size):
+                raise InvalidError(f"{path} is empty")
+            return mmap.mmap(fd, size, access=mmap.ACCESS_READ)
+        finally:
+            os.close(fd)
+
+
+def read_header(path: Path, file: mmap.mmap) -> Header | None:
+    """The checked header, or None for a file that was cut off before its first block."""
+    start = file[: rec.HEADER_BYTES]
+    if not rec.MAGIC.startswith(start[: len(rec.MAGIC)]):
+        raise InvalidError(f"{path} is not an ADAS-REC file: it starts with {start[:8]!r}")
+    if len(start) < rec.HEADER_BYTES:
+        return None
+    header = Header._make(rec.HEADER.unpack_from(start))
+    if rec.CRC.unpack_from(start, rec.HEADER.size) != (Header.crc_of(start),):
+        raise DamagedError(f"{path}: the header, bytes 0 to {rec.HEADER_BYTES}, is damaged")
+    if header.version != rec.VERSION:
+        raise InvalidError(f"{path} is ADAS-REC version {header.version}; this reads {rec.VERSION}")
+    if header.features:
+        known = [name for bit, name in enumerate(rec.FEATURES) if header.features >> bit & 1]
+        used = " and ".join(known) or f"features {header.features:#x}"
+        raise InvalidError(f"{path} uses {used}, which this version of sensorloop cannot read")
+    if len(file) < header.blocks_start:
+        return None
+    if rec.crc32c(file[rec.HEADER_BYTES : header.blocks_start]) != header.descriptors_crc:
+        raise DamagedError(
+            f"{path}: the descriptors, bytes {rec.HEADER_BYTES} to {header.blocks_start}, are damaged"
+        )
+    return header

@@ -1,0 +1,129 @@
+"""Blocks of any channels, in any order, merged into the order of time and then of arrival."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.batch import ARRIVAL, TIME, Batch, Ints
+from sensorloop.sender import cost
+
+# How much is read, and roughly how many samples are given out, at a time.
+STEP_BYTES = 1 << 20
+STEP_SAMPLES = 16384
+
+Key = tuple[int, int]
+
+
+class Group(NamedTuple):
+    """Batches that are next in time."""
+
+    batches: list[Batch]
+    times_ns: Ints
+    """For the rows of all batches, one after the other: the time on the merged timeline."""
+    order: NDArray[np.intp] | None
+    """The indices that sort those rows; None when they are sorted."""
+
+
+class Run(NamedTuple):
+    """The sorted rest of a block, and what moves its clock onto the merged timeline."""
+
+    batch: Batch
+    shift_ns: int
+
+    @classmethod
+    def sorted(cls, batch: Batch, shift_ns: int) -> "Run":
+        times = batch.rows[:, TIME]
+        if len(times) > 1 and (times[1:] < times[:-1]).any():
+            batch = batch.take(np.argsort(times, kind="stable"))
+        return cls(batch, shift_ns)
+
+    def key(self, index: int) -> Key:
+        rows = self.batch.rows
+        return rows.item(index, TIME) + self.shift_ns, rows.item(index, ARRIVAL)
+
+    def count_before(self, key: Key) -> int:
+        rows = self.batch.rows
+        low, high = 0, len(rows)
+        if self.key(0) >= key or self.key(-1) < key:
+            return low if self.key(0) >= key else high
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.key(middle) < key else (low, middle)
+        return low
+
+
+def merge(starts: Sequence[Key], load: Callable[[int], Run]) -> Iterator[Group]:
+    """`starts` is sorted, and no sample of block `n`, which `load(n)` reads, is before `starts[n]`.
+
+    Only blocks that overlap in time are held at once, and of those only the columns.
+    """
+    runs: list[Run] = []
+    loaded = 0
+    while runs or loaded < len(starts):
+        if loaded < len(starts) and all(run.key(0) >= starts[loaded] for run in runs):
+            size = 0
+            while loaded < len(starts) and size < STEP_BYTES:
+                run = load(loaded)
+                loaded += 1
+                size += cost(run.batch)
+                runs += [run] if len(run.batch.rows) else []
+        share = max(16, STEP_SAMPLES // max(len(runs), 1))
+        limits = [run.key(share) for run in runs if len(run.batch.rows) > share]
+        # One further in arrival, so that even equal keys in a malformed file make progress.
+        limits = [(time_ns, arrival + 1) for time_ns, arrival in limits]
+        horizon = min([*limits, *starts[loaded : loaded + 1]], default=None)
+        ready, waiting = [], []
+        for run in runs:
+            count = len(run.batch.rows) if horizon is None else run.count_before(horizon)
+            if count:
+                ready.append(Run(run.batch.take(slice(count)), run.shift_ns))
+            if count < len(run.batch.rows):
+                waiting.append(Run(run.batch.take(slice(count, None)), run.shift_ns))
+        runs = waiting
+        if ready:
+            yield _group(ready)
+
+
+def _group(runs: list[Run]) -> Group:
+    times = np.concatenate([run.batch.rows[:, TIME] + run.shift_ns for run in runs])
+    batches = [run.batch for run in runs]
+    if all(a.key(-1) < b.key(0) for a, b in zip(runs, runs[1:], strict=False)):
+        return Group(batches, times, None)
+    order = np.lexsort((np.concatenate([batch.rows[:, ARRIVAL] for batch in batches]), times))
+    return _by_channel(batches, times, order)
+
+
+def _by_channel(batches: list[Batch], times: Ints, order: NDArray[np.intp]) -> Group:
+    """Regroups so that batch after batch, each channel's samples come in their final order."""
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    ends = np.cumsum([len(batch.rows) for batch in batches]).tolist()
+    members: dict[str, list[tuple[Batch, NDArray[np.intp]]]] = {}
+    for batch, end in zip(batches, ends, strict=True):
+        members.setdefault(batch.channel.name, []).append(
+            (batch, ranks[end - len(batch.rows) : end])
+        )
+    pieces = [piece for blocks in members.values() for piece in _in_rank_order(blocks)]
+    ranks = np.concatenate([piece_ranks for _, piece_ranks in pieces])
+    return Group([batch for batch, _ in pieces], times[order][ranks], np.argsort(ranks))
+
+
+def _in_rank_order(
+    blocks: list[tuple[Batch, NDArray[np.intp]]],
+) -> Iterator[tuple[Batch, NDArray[np.intp]]]:
+    """Cuts one channel's blocks wherever another of them comes between."""
+    if len(blocks) == 1:
+        yield blocks[0]
+        return
+    owners = np.repeat(np.arange(len(blocks)), [len(ranks) for _, ranks in blocks])
+    owners = owners[np.argsort(np.concatenate([ranks for _, ranks in blocks]))]
+    cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
+    taken = [0] * len(blocks)
+    for start, stop in zip(cuts, cuts[1:], strict=False):
+        owner = owners[start]
+        batch, ranks = blocks[owner]
+        part = slice(taken[owner], taken[owner] + stop - start)
+        taken[owner] = part.stop
+        yield batch.take(part), ranks[part]

@@ -1,0 +1,1 @@
+"""The bus: one on each host, between publishers and subscribers."""

@@ -1,0 +1,133 @@
+"""The bus's side of one Publish call."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sensorloop.bus import wire
+from sensorloop.encodings import MAX_PAYLOAD_BYTES
+from sensorloop.errors import Error, InvalidError
+from sensorloop.v1 import bus_pb2 as pb
+from sensorloop.v1.sample_pb2 import SampleBatch
+from sensorloop_bus.broker import Broker
+from sensorloop_bus.parcel import Parcel
+from sensorloop_bus.peer import OVERRUN_BYTES, Peer, failure
+from sensorloop_bus.stream import Stream
+from sensorloop_bus.subscriber import Subscriber
+
+MAX_COUNTER = 1 << 62
+
+
+class PublishCall:
+    Request = pb.PublishRequest
+
+    def __init__(self, broker: Broker, peer: Peer) -> None:
+        self._broker, self._peer = broker, peer
+        self._streams: dict[int, Stream] = {}
+        self._overrunning: set[Stream] = set()
+        self._handled = 0
+
+    def handle(self, request: pb.PublishRequest) -> None:
+        self._handled += 1
+        response = pb.PublishResponse(handled=self._handled)
+        moved: dict[int, Stream] = {}
+        for opening in request.open:
+            try:
+                if opening.stream in self._streams:
+                    raise InvalidError(f"stream {opening.stream} is open already")
+                stream = self._broker.open(opening, self)
+                moved[opening.stream] = self._streams[opening.stream] = stream
+            except Error as error:
+                response.states.add(stream=opening.stream, failure=failure(error))
+        refused = self._forward(request.batches, moved)
+        for number, cause in refused.items():
+            response.states.add(stream=number, failure=failure(cause))
+            moved.pop(number, None)
+            self._close(number)
+        for stream in moved.values():
+            response.states.append(self._settled(stream))
+        for borrow in request.borrow:
+            self._lend(borrow, response.loans.add(stream=borrow.stream))
+        for close in request.close:
+            self._close(close.stream, close.unlatch)
+        self._peer.send(response)
+
+    def update(self, stream: Stream) -> None:
+        """Tells the publisher that a subscriber which held it back has moved."""
+        self._peer.send(pb.PublishResponse(handled=self._handled, states=[self._settled(stream)]))
+
+    def give_up(self, stream: Stream) -> None:
+        self._close(stream.opening.stream)
+
+    def close(self) -> None:
+        for number in list(self._streams):
+            self._close(number)
+
+    def _forward(
+        self, batches: Iterable[SampleBatch], moved: dict[int, Stream]
+    ) -> dict[int, Error]:
+        """Hands one request's batches to their subscribers together. Returns what was refused."""
+        refused: dict[int, Error] = {}
+        deliveries: defaultdict[Subscriber, list[Parcel]] = defaultdict(list)
+        for message in batches:
+            number = message.stream
+            try:
+                if number in refused:
+                    continue
+                if not (stream := self._streams.get(number)):
+                    raise InvalidError(f"stream {number} is not open")
+                parcel = self._parcel(stream, message)
+                stream.accept(parcel, time.monotonic_ns())
+            except Error as error:
+                refused[number] = error
+                continue
+            places = []
+            for subscriber in stream.subscribers:
+                if subscriber.admit(parcel):
+                    deliveries[subscriber].append(parcel)
+                    if not stream.opening.live and not subscriber.start.latest:
+                        places.append((subscriber, subscriber.admitted))
+            stream.await_room(parcel, places)
+            moved[number] = stream
+        for subscriber, parcels in deliveries.items():
+            subscriber.deliver(parcels)
+        return refused
+
+    def _parcel(self, stream: Stream, message: SampleBatch) -> Parcel:
+        slot = None
+        if message.HasField("slot"):
+            holdings, size = self._peer.holdings, message.slot.size
+            slot = holdings.slots.get(message.slot.id) if holdings else None
+            if slot is None or size > slot.size:
+                raise InvalidError(f"{stream.channel.name}: that slot is not lent to this client")
+        else:
+            size = len(message.payload)
+        if not message.HasField("counter"):
+            message.counter = stream.counter
+        if message.counter > MAX_COUNTER:
+            raise InvalidError(f"{stream.channel.name}: the counter is over {MAX_COUNTER}")
+        message.end = False
+        wire.complete(message, stream.channel, size, message.counter, time.time_ns())
+        return Parcel(stream, message, size, slot)
+
+    def _lend(self, borrow: pb.PublishRequest.Borrow, loan: pb.PublishResponse.Loan) -> None:
+        if (holdings := self._peer.holdings) and borrow.size <= MAX_PAYLOAD_BYTES:
+            slot = holdings.pool.allocate(borrow.size)
+            if slot and (key := holdings.grant(slot, quota=holdings.pool.size // 2)):
+                loan.slot.id, loan.slot.offset, loan.slot.size = key, slot.offset, slot.size
+
+    def _settled(self, stream: Stream) -> pb.PublishResponse.State:
+        stream.settle()
+        self._throttle(stream, stream.unacknowledged_bytes > OVERRUN_BYTES)
+        return stream.state()
+
+    def _throttle(self, stream: Stream, overrunning: bool) -> None:
+        """A client that ignores its window is held back by the transport instead."""
+        if overrunning != (stream in self._overrunning):
+            self._overrunning ^= {stream}
+            self._peer.listen(not self._overrunning)
+
+    def _close(self, number: int, unlatch: bool = False) -> None:
+        if stream := self._streams.pop(number, None):
+            self._throttle(stream, False)
+            self._broker.close(stream, unlatch)

@@ -1,0 +1,110 @@
+"""One publisher's hold on one channel."""
+
+from collections import deque
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from sensorloop.channel import Channel
+from sensorloop.errors import InvalidError, LimitError
+from sensorloop.v1 import bus_pb2 as pb
+from sensorloop.v1.sample_pb2 import SampleBatch
+from sensorloop_bus.parcel import Parcel
+
+if TYPE_CHECKING:
+    from sensorloop_bus.publish_call import PublishCall
+    from sensorloop_bus.subscriber import Subscriber
+
+MAX_DUE_AHEAD_NS = 60 * 10**9
+
+
+class Stream:
+    """Every batch is queued for every subscriber at once. Back-pressure is a late acknowledgement.
+
+    A batch is acknowledged when, for each lossless subscriber, it lies within the limit of its
+    queue; the publisher's window bounds what is queued beyond.
+    """
+
+    def __init__(self, number: int, opening: pb.PublishRequest.Open, call: "PublishCall") -> None:
+        self.number = number
+        self.opening = opening
+        self.channel = Channel.from_proto(opening.channel)
+        self.call: PublishCall | None = call
+        """None once the publisher has gone."""
+        self.counter = self.acknowledged = opening.counter
+        self.subscribers: list[Subscriber] = []
+        self.latched: Parcel | None = None
+        self.blocked_by = ""
+        self.unacknowledged_bytes = 0
+        self.samples = self.payload_bytes = self.dropped = 0
+        self._last_due_ns = 0
+        # For each batch: the counter after it, its cost, and where it ends in each queue.
+        self._unacknowledged: deque[tuple[int, int, list[tuple[Subscriber, int]]]] = deque()
+
+    def accept(self, parcel: Parcel, now_ns: int) -> None:
+        """Counts a checked batch. `now_ns` is monotonic."""
+        message = parcel.message
+        if message.counter < self.counter:
+            raise InvalidError(
+                f"{self.channel.name}: the counter went back from {self.counter} to {message.counter}"
+            )
+        if message.due_ns or self._last_due_ns > now_ns:
+            self._order_due_times(message, now_ns)
+        message.stream = self.number
+        self.counter = message.counter + parcel.samples
+        self.samples += parcel.samples
+        self.payload_bytes += parcel.size
+        if self.channel.latched and parcel.samples:
+            self.latched = parcel.last_copied_out()
+
+    def await_room(self, parcel: Parcel, places: list[tuple["Subscriber", int]]) -> None:
+        self._unacknowledged.append((parcel.message.counter + parcel.samples, parcel.cost, places))
+        self.unacknowledged_bytes += parcel.cost
+
+    def settle(self) -> None:
+        """Acknowledges what has found room, and has the subscriber that is full call back."""
+        self.blocked_by = ""
+        while self._unacknowledged:
+            counter, cost, places = self._unacknowledged[0]
+            for subscriber, place in places:
+                if not subscriber.has_room_up_to(place):
+                    self.blocked_by = subscriber.start.client or "without a name"
+                    subscriber.blocked.add(self)
+                    return
+            self._unacknowledged.popleft()
+            self.acknowledged = counter
+            self.unacknowledged_bytes -= cost
+
+    def close(self) -> None:
+        self.call = None
+        self._unacknowledged.clear()
+
+    def state(self) -> pb.PublishResponse.State:
+        return pb.PublishResponse.State(
+            stream=self.opening.stream, acknowledged=self.acknowledged, blocked_by=self.blocked_by
+        )
+
+    def marker(self, end: bool = False) -> Parcel:
+        """A batch without samples, which says how far the count has come."""
+        return Parcel(self, SampleBatch(stream=self.number, counter=self.counter, end=end))
+
+    def status(self) -> pb.ChannelStatus:
+        return pb.ChannelStatus(
+            channel=self.opening.channel,
+            publisher=self.opening.client if self.call else "",
+            samples=self.samples,
+            payload_bytes=self.payload_bytes,
+            dropped=self.dropped,
+            subscribers=[subscriber.start.client for subscriber in self.subscribers],
+        )
+
+    def _order_due_times(self, message: SampleBatch, now_ns: int) -> None:
+        """No sample overtakes an earlier one of its channel: it is due no sooner."""
+        given = message.due_ns[:] or [0] * len(message.time_ns)
+        _, *ordered = accumulate(given, max, initial=self._last_due_ns)
+        if ordered and ordered[-1] - now_ns > MAX_DUE_AHEAD_NS:
+            raise LimitError(
+                f"{self.channel.name}: due_ns is {(ordered[-1] - now_ns) / 1e9:.0f} s ahead of the "
+                f"bus's monotonic clock; the limit is {MAX_DUE_AHEAD_NS // 10**9} s"
+            )
+        message.due_ns[:] = ordered
+        self._last_due_ns = ordered[-1] if ordered else self._last_due_ns

@@ -1,0 +1,178 @@
+"""One subscription's queue: what it may still be sent, and in what form."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from sensorloop.bus import wire
+from sensorloop.channel import matches
+from sensorloop.errors import UnavailableError
+from sensorloop.v1 import bus_pb2 as pb
+from sensorloop.v1.sample_pb2 import SampleBatch
+from sensorloop_bus.parcel import Parcel
+from sensorloop_bus.peer import OVERRUN_BYTES, Peer
+from sensorloop_bus.timetable import Timetable
+
+if TYPE_CHECKING:
+    from sensorloop_bus.stream import Stream
+
+# Beyond its queue, a subscriber may keep this much shared memory before it gets copies.
+KEEP_BYTES = 128 << 20
+# The share of the pool above which all subscribers get copies, so that publishers find slots.
+POOL_PRESSURE = 0.75
+
+
+class Subscriber:
+    """Its backlog is all that was admitted and is not finished, wherever that is waiting."""
+
+    def __init__(self, start: pb.SubscribeRequest.Start, peer: Peer) -> None:
+        self.start = start
+        self.streams: set[Stream] = set()
+        self.blocked: set[Stream] = set()
+        """The streams that wait for room here."""
+        self.admitted = 0
+        self._peer = peer
+        self._limit = start.queue_bytes or wire.DEFAULT_QUEUE_BYTES
+        self._finished_bytes = self._finished_responses = 0
+        self._unfinished: deque[int] = deque()
+        self._timetable = Timetable(start.early, self._keep_newest if start.latest else self._send)
+        self._newest: dict[Stream, Parcel] = {}
+        self._behind: set[Stream] = set()
+        self._most_streams = 1
+        self._closed = False
+
+    @property
+    def backlog(self) -> int:
+        return self.admitted - self._finished_bytes
+
+    def wants(self, stream: "Stream") -> bool:
+        own = self.start.job and self.start.job == stream.opening.job
+        return not own and matches(stream.channel.name, self.start.patterns)
+
+    def announce(self, streams: list["Stream"]) -> None:
+        """Sends one response that introduces `streams`, and then their latched samples."""
+        response = pb.SubscribeResponse()
+        for stream in streams:
+            self.streams.add(stream)
+            stream.subscribers.append(self)
+            response.announcements.add(
+                stream=stream.number,
+                channel=stream.opening.channel,
+                epoch=stream.opening.epoch,
+                counter=stream.latched.message.counter if stream.latched else stream.counter,
+            )
+        self._most_streams = max(self._most_streams, len(self.streams))
+        size = response.ByteSize()
+        self.admitted += size
+        self._respond(response, size)
+        self._force([stream.latched for stream in streams if stream.latched])
+
+    def forget(self, stream: "Stream") -> None:
+        self.streams.discard(stream)
+        self.blocked.discard(stream)
+        self._behind.discard(stream)
+        self._force([stream.marker(end=True)])
+
+    def admit(self, parcel: Parcel) -> bool:
+        """Makes room for a parcel, which must then be delivered, or counts it as lost."""
+        stream = parcel.stream
+        full = self.backlog and self.backlog + parcel.cost > self._limit
+        if full and stream.opening.live and not self.start.latest:
+            stream.dropped += parcel.samples
+            self._behind.add(stream)
+            return False
+        self._behind.discard(stream)
+        self.admitted += parcel.cost
+        return True
+
+    def deliver(self, parcels: list[Parcel]) -> None:
+        self._timetable.add(parcels)
+        # Only publishers that come, leave their window here and go can get it this far.
+        if self.backlog > self._limit + 2 * OVERRUN_BYTES * self._most_streams:
+            self._peer.disconnect(UnavailableError("the subscriber has stopped reading"))
+
+    def has_room_up_to(self, place: int) -> bool:
+        return self._closed or place - self._finished_bytes <= self._limit
+
+    def finish(self, responses: int, poll: bool = False) -> None:
+        """The client has finished with its first `responses`."""
+        while self._unfinished and self._finished_responses < responses:
+            self._finished_bytes += self._unfinished.popleft()
+            self._finished_responses += 1
+        if self._behind and self.backlog <= self._limit // 2:
+            # What was lost last has no later sample to report it.
+            behind, self._behind = self._behind, set()
+            self._force([stream.latched or stream.marker() for stream in behind])
+        if poll or not self._unfinished:
+            self._send_newest()
+        if poll:
+            self._respond(pb.SubscribeResponse(polled=True), 0)
+        self._unblock()
+
+    def close(self) -> None:
+        self._closed = True
+        self._timetable.clear()
+        self._newest.clear()
+        self._behind.clear()
+        for stream in self.streams:
+            stream.subscribers.remove(self)
+        self.streams.clear()
+        self._unblock()
+
+    def status(self) -> pb.SubscriberStatus:
+        shared = self._peer.holdings is not None
+        return pb.SubscriberStatus(
+            start=self.start, backlog_bytes=self.backlog, shared_memory=shared
+        )
+
+    def _force(self, parcels: list[Parcel]) -> None:
+        if parcels:
+            self.admitted += sum(parcel.cost for parcel in parcels)
+            self.deliver(parcels)
+
+    def _unblock(self) -> None:
+        blocked, self.blocked = self.blocked, set()
+        for stream in blocked:
+            if stream.call:
+                stream.call.update(stream)
+
+    def _keep_newest(self, parcels: list[Parcel]) -> None:
+        for parcel in parcels:
+            if not parcel.samples:
+                self._send_newest()
+                self._send([parcel])
+                continue
+            last = parcel.last()
+            replaced = self._newest.get(parcel.stream)
+            self._finished_bytes += parcel.cost - last.cost + (replaced.cost if replaced else 0)
+            self._newest[parcel.stream] = last
+        if not self._unfinished:
+            self._send_newest()
+
+    def _send_newest(self) -> None:
+        if self._newest:
+            newest, self._newest = self._newest, {}
+            self._send(list(newest.values()))
+
+    def _send(self, parcels: list[Parcel]) -> None:
+        for run in wire.in_messages(parcels, lambda parcel: parcel.cost):
+            response = pb.SubscribeResponse()
+            for parcel in run:
+                self._pack(parcel, response.batches.add())
+            self._respond(response, sum(parcel.cost for parcel in run))
+
+    def _pack(self, parcel: Parcel, message: SampleBatch) -> None:
+        message.CopyFrom(parcel.message)
+        if not (slot := parcel.slot):
+            return
+        pool, holdings = slot.pool, self._peer.holdings
+        quota = min(self._limit + KEEP_BYTES, pool.size // 2)
+        shared = holdings and parcel.size and pool.used <= POOL_PRESSURE * pool.size
+        if holdings and shared and (key := holdings.grant(slot, quota)):
+            message.slot.id = key
+            message.slot.offset, message.slot.size = slot.offset + parcel.start, parcel.size
+        else:
+            message.payload = slot.read(parcel.start, parcel.size)
+
+    def _respond(self, response: pb.SubscribeResponse, cost: int) -> None:
+        self._unfinished.append(cost)
+        self._peer.send(response)

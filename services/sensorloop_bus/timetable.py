@@ -1,0 +1,69 @@
+"""Holds one subscriber's samples until they are due."""
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from sensorloop_bus.parcel import Parcel
+
+# A subscriber that releases samples itself gets them from 5 to 10 ms early; any other gets them
+# up to 1 ms late. Samples that are due within one step travel together.
+EARLY_NS, EARLY_STEP_NS = 10_000_000, 5_000_000
+STEP_NS = 1_000_000
+
+
+class Timetable:
+    def __init__(self, early: bool, release: Callable[[list[Parcel]], None]) -> None:
+        self._lead_ns, self._step_ns = (EARLY_NS, EARLY_STEP_NS) if early else (0, STEP_NS)
+        self._release = release
+        self._held: list[tuple[int, int, Parcel]] = []
+        self._order = itertools.count()
+        # When each channel's last held parcel leaves; none after it may leave sooner.
+        self._floors: dict[str, int] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, parcels: list[Parcel]) -> None:
+        if not self._held and not any(parcel.message.due_ns for parcel in parcels):
+            self._release(parcels)
+            return
+        now_ns = time.monotonic_ns()
+        for parcel in parcels:
+            name = parcel.stream.channel.name
+            for leaves_ns, piece in self._pieces(parcel, now_ns):
+                leaves_ns = self._floors[name] = max(leaves_ns, self._floors.get(name, 0))
+                heapq.heappush(self._held, (leaves_ns, next(self._order), piece))
+        self._run(now_ns)
+
+    def clear(self) -> None:
+        self._held.clear()
+        self._run(0)
+
+    def _pieces(self, parcel: Parcel, now_ns: int) -> Iterator[tuple[int, Parcel]]:
+        def leaves(due_ns: int) -> int:
+            return max(now_ns, due_ns + -due_ns % self._step_ns - self._lead_ns)
+
+        due = parcel.message.due_ns
+        if not due or leaves(due[0]) == leaves(due[-1]):
+            yield leaves(due[0] if due else 0), parcel
+            return
+        counts = Counter(map(leaves, due[:]))
+        bounds = list(itertools.accumulate(counts.values(), initial=0))
+        yield from zip(counts, parcel.parts(bounds), strict=True)
+
+    def _run(self, now_ns: int | None = None) -> None:
+        now_ns = time.monotonic_ns() if now_ns is None else now_ns
+        ready = []
+        while self._held and self._held[0][0] <= now_ns:
+            ready.append(heapq.heappop(self._held)[2])
+        if self._timer:
+            self._timer.cancel()
+        if self._held:
+            self._timer = asyncio.get_running_loop().call_at(self._held[0][0] / 1e9, self._run)
+        else:
+            self._timer = None
+            self._floors.clear()
+        if ready:
+            self._release(ready)

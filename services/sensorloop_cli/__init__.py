@@ -1,0 +1,1 @@
+"""The `sensorloop` command: the one layer that knows all services."""

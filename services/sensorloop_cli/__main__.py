@@ -1,0 +1,3 @@
+from sensorloop_cli.main import main
+
+main()

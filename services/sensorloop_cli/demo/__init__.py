@@ -1,0 +1,1 @@
+"""`sensorloop demo`: one drive through every service, checked from end to end."""

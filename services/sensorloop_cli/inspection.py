@@ -1,0 +1,163 @@
+"""`status`, `channels` and `echo`."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import grpc
+import numpy as np
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import sensorloop
+from sensorloop.bus.endpoint import CHANNEL_OPTIONS
+from sensorloop.channel import Channel
+from sensorloop.errors import UnavailableError
+from sensorloop.sample import Flag, Sample
+from sensorloop.services import SERVICES
+from sensorloop_cli.output import (
+    describe,
+    encoding_text,
+    print_json,
+    print_table,
+    printable,
+    size_text,
+)
+
+HEALTH_SECONDS = 2.0
+RETRY_SECONDS = 0.1
+PREVIEW_BYTES = 32
+
+
+def status(address: str | None, wait: float, as_json: bool) -> None:
+    deadline = time.monotonic() + wait
+    while time.monotonic() < deadline:
+        with suppress(UnavailableError):
+            if all(service["ready"] for service in _services(address)):
+                break
+        time.sleep(RETRY_SECONDS)
+    services = _services(address)
+    missing = [service["name"] for service in services if not service["ready"]]
+    if as_json:
+        print_json({"ready": not missing, "services": services})
+    else:
+        print_table(
+            ["service", "state", "address", ">pid", "version"],
+            [
+                (s["name"], "ready" if s["ready"] else "down", s["address"], s["pid"], s["version"])
+                if "pid" in s
+                else (s["name"], "down")
+                for s in services
+            ],
+        )
+    if missing:
+        raise UnavailableError(f"not ready: {', '.join(missing)}")
+
+
+def channels(address: str | None, as_json: bool) -> None:
+    with sensorloop.connect(address) as loop:
+        listed = [(Channel.from_proto(s.channel), s) for s in loop.channels().channels]
+    if as_json:
+        print_json(
+            [
+                describe(channel)
+                | {
+                    name: getattr(s, name)
+                    for name in ("publisher", "samples", "payload_bytes", "dropped")
+                }
+                | {"subscribers": list(s.subscribers)}
+                for channel, s in listed
+            ]
+        )
+        return
+    print_table(
+        [
+            "channel",
+            "encoding",
+            "clock",
+            ">samples",
+            ">payload",
+            ">dropped",
+            ">subscribers",
+            "publisher",
+        ],
+        [
+            (
+                channel.name,
+                encoding_text(channel),
+                channel.clock,
+                s.samples,
+                size_text(s.payload_bytes),
+                s.dropped,
+                len(s.subscribers),
+                s.publisher or "gone (latched)",
+            )
+            for channel, s in listed
+        ],
+    )
+
+
+def echo(address: str | None, patterns: Sequence[str], count: int | None, as_json: bool) -> None:
+    with sensorloop.connect(address, name="sensorloop echo") as loop, suppress(KeyboardInterrupt):
+        for sample in islice(loop.subscribe(list(patterns), latest=True), count):
+            fields = {name: getattr(sample, name) for name in ("channel", "sequence", "time_ns")}
+            fields |= {"bytes": len(sample.payload), "missed": sample.missed}
+            fields["flags"] = [str(flag.name).lower() for flag in Flag if sample.flags & flag]
+            fields["value"] = _preview(sample)
+            if as_json:
+                print(json.dumps(fields), flush=True)
+                continue
+            skipped = [f"({sample.missed} skipped)"] * bool(sample.missed)
+            words = [
+                f"{sample.channel} #{sample.sequence}",
+                f"t={sample.time_ns} ns",
+                f"{len(sample.payload)} B",
+            ]
+            print(
+                printable("  ".join([*words, *fields["flags"], str(fields["value"]), *skipped])),
+                flush=True,
+            )
+
+
+def _preview(sample: Sample) -> object:
+    channel = sample.info
+    if channel.dtype is not None:
+        records = sample.array()
+        if len(records) != 1:
+            return f"{len(records)} records"
+        return {name: _plain(records[name][0]) for name in channel.dtype.names or ()}
+    if channel.encoding == "json":
+        return str(sample.payload[: 8 * PREVIEW_BYTES], "utf-8", "replace")
+    if channel.encoding == "raw":
+        return sample.payload[:PREVIEW_BYTES].hex(" ")
+    return encoding_text(channel)
+
+
+def _plain(value: Any) -> object:
+    """JSON has no NaN."""
+    return np.where(np.isfinite(value), np.asarray(value, object), None).tolist()  # type: ignore[call-overload]
+
+
+def _services(address: str | None) -> list[dict[str, Any]]:
+    with sensorloop.connect(address) as loop:
+        running = loop.services()
+    rows: list[dict[str, Any]] = []
+    for name in sorted(SERVICES):
+        rows.append({"name": name, "ready": False})
+        if service := running.get(name):
+            target = f"{loop.address.rpartition(':')[0]}:{service.port}"
+            rows[-1] |= {"ready": _healthy(target), "address": target}
+            rows[-1] |= {
+                f: getattr(service, f) for f in ("pid", "metrics_port", "version", "data_folder")
+            }
+    return rows
+
+
+def _healthy(target: str) -> bool:
+    with suppress(grpc.RpcError), grpc.insecure_channel(target, CHANNEL_OPTIONS) as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check
+        answer = check(health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS)
+        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+    return False

@@ -1,0 +1,159 @@
+"""`jobs`, and the two commands that are jobs: `record` and `play`."""
+
+import secrets
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+import sensorloop
+from sensorloop.errors import Error, InvalidError, UnavailableError
+from sensorloop.job import service_of
+from sensorloop.v1 import job_pb2 as pb
+from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
+
+CHECK_SECONDS = 0.1
+# How long a service may be away, being restarted, before a command that follows it gives up.
+PATIENCE_SECONDS = 15.0
+
+
+def list_jobs(address: str | None, as_json: bool) -> None:
+    with sensorloop.connect(address) as loop:
+        _print_jobs(loop.jobs.list(), as_json)
+
+
+def create(address: str | None, file: Path, as_json: bool) -> None:
+    from sensorloop_runtime.config import load_settings
+
+    if not (jobs := load_settings(file).jobs):
+        raise InvalidError(f"{file} has no list `jobs`")
+    with sensorloop.connect(address) as loop:
+        started = []
+        for job in jobs:
+            try:
+                started.append(loop.jobs.create(job))
+            except Error as error:
+                so_far = f" (the {len(started)} before it are running)" if started else ""
+                raise Error(f"the job {job['name']!r}{so_far}: {error}") from None
+    _print_jobs(started, as_json)
+
+
+def stop(address: str | None, name: str, service: str | None, as_json: bool) -> None:
+    with sensorloop.connect(address) as loop:
+        _conclude(loop.jobs.stop(name, service), as_json)
+
+
+def record(
+    address: str | None,
+    name: str,
+    patterns: Sequence[str],
+    seconds: float | None,
+    detach: bool,
+    as_json: bool,
+) -> None:
+    _run(address, {"name": name, "record": {"channels": list(patterns)}}, seconds, detach, as_json)
+
+
+def play(
+    address: str | None,
+    recording: str,
+    patterns: Sequence[str],
+    rate: float,
+    subscribers: int,
+    detach: bool,
+    as_json: bool,
+) -> None:
+    # The service has another working directory.
+    path = Path(recording)
+    here = "/" in recording or path.suffix == ".rec"
+    replay = {
+        "recording": str(path.resolve()) if here and path.exists() else recording,
+        "channels": list(patterns),
+        "rate": rate,
+        "wait_for_subscribers": subscribers,
+    }
+    _run(address, {"name": f"play-{secrets.token_hex(3)}", "replay": replay}, None, detach, as_json)
+
+
+def _run(
+    address: str | None, job: dict[str, Any], seconds: float | None, detach: bool, as_json: bool
+) -> None:
+    """Follows a new job to its end, and stops it after `seconds` or at a signal."""
+    interrupted = threading.Event()
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: interrupted.set())
+    with sensorloop.connect(address) as loop:
+        status = loop.jobs.create(job)
+        if detach:
+            _print_jobs([status], as_json)
+            return
+        name, service = status.job.name, service_of(status.job)
+        print(f"the {service} job {name} is running; Ctrl-C stops it", file=sys.stderr)
+        started = answered = time.monotonic()
+        with progress(name, seconds) as advance:
+            while status.state == pb.JOB_STATE_RUNNING:
+                ending = interrupted.wait(CHECK_SECONDS)
+                ending |= seconds is not None and time.monotonic() - started >= seconds
+                try:
+                    status = (loop.jobs.stop if ending else loop.jobs.status)(name, service)
+                except UnavailableError:
+                    if time.monotonic() - answered > PATIENCE_SECONDS:
+                        raise
+                    time.sleep(CHECK_SECONDS)
+                else:
+                    advance(time.monotonic() - answered)
+                    answered = time.monotonic()
+    _conclude(status, as_json)
+
+
+def _conclude(status: pb.JobStatus, as_json: bool) -> None:
+    if as_json:
+        print_json(_as_dict(status))
+    else:
+        print_table(
+            ["channel", ">samples", ">payload", ">missed"],
+            [
+                (n, o.samples, size_text(o.payload_bytes), o.missed)
+                for n, o in sorted(status.outputs.items())
+            ],
+        )
+        print(printable(": ".join(filter(None, (status.job.name, _state(status), status.message)))))
+    if status.state == pb.JOB_STATE_FAILED:
+        raise Error(status.message)
+
+
+def _print_jobs(statuses: Sequence[pb.JobStatus], as_json: bool) -> None:
+    jobs = [_as_dict(status) for status in statuses]
+    if as_json:
+        print_json(jobs)
+        return
+    print_table(
+        ["job", "service", "state", ">samples", ">missed", "message"],
+        [
+            [job[key] for key in ("name", "service", "state", "samples", "missed", "message")]
+            for job in jobs
+        ],
+    )
+
+
+def _state(status: pb.JobStatus) -> str:
+    return pb.JobState.Name(status.state).removeprefix("JOB_STATE_").lower()
+
+
+def _as_dict(status: pb.JobStatus) -> dict[str, Any]:
+    fields = pb.JobStatus.Output.DESCRIPTOR.fields_by_name
+    return MessageToDict(status.job, preserving_proto_field_name=True) | {
+        "service": service_of(status.job),
+        "state": _state(status),
+        "message": status.message,
+        "samples": sum(output.samples for output in status.outputs.values()),
+        "missed": sum(output.missed for output in status.outputs.values()),
+        "outputs": {
+            n: {f: getattr(o, f) for f in fields} for n, o in sorted(status.outputs.items())
+        },
+    }

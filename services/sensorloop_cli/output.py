@@ -1,0 +1,81 @@
+"""Tables, JSON and progress. Users' text is shown as text, whatever it holds."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from sensorloop.channel import Channel
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for what would steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A header that starts with > has its column on the right."""
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [
+        Column(h.lstrip(">"), justify="right" if h.startswith(">") else "left", overflow="fold")
+        for h in headers
+    ]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000
+    console.print(table)
+
+
+def describe(channel: "Channel") -> dict[str, Any]:
+    names = (
+        "name",
+        "encoding",
+        "kind",
+        "clock",
+        "rate_hz",
+        "simulated",
+        "latched",
+        "width",
+        "height",
+    )
+    fields = {name: getattr(channel, name) for name in names}
+    return fields | {
+        "schema": channel.schema and channel.schema.name,
+        "metadata": dict(channel.metadata),
+    }
+
+
+def encoding_text(channel: "Channel") -> str:
+    size = f"{channel.width}x{channel.height}" if channel.width else ""
+    details = channel.pixel_format, size, channel.schema.name if channel.schema else ""
+    return " ".join(filter(None, (channel.encoding, *details)))
+
+
+def size_text(size: float) -> str:
+    from rich.filesize import decimal
+
+    return decimal(round(size))
+
+
+@contextmanager
+def progress(task: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Shows a bar, on a terminal only. The function that it gives advances the bar."""
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+        bar = bars.add_task(escape(printable(task)), total=total)
+        yield lambda step: bars.advance(bar, step)

@@ -1,0 +1,1 @@
+"""The encoder service: camera frames in, compressed packets out."""

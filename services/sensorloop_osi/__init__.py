@@ -1,0 +1,1 @@
+"""The OSI service: ground truth in, sensor data out."""

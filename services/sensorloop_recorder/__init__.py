@@ -1,0 +1,1 @@
+"""The recorder service: from the bus to the disk."""

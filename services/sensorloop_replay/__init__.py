@@ -1,0 +1,1 @@
+"""The replay service: from the disk to the bus, on time."""

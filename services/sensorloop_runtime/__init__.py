@@ -1,0 +1,1 @@
+"""What every service shares: configuration, serving, metrics and jobs."""

@@ -1,0 +1,103 @@
+"""The settings of all services, from one YAML file and the command line."""
+
+from collections import Counter
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+import yaml
+from pydantic import BeforeValidator, Field
+
+from sensorloop.errors import InvalidError, LimitError, file_errors
+from sensorloop.job import as_job, service_of
+from sensorloop.services import BUS_PORT, HTTP_PORT, default_data_folder
+
+MAX_FILE_BYTES = 1 << 20
+LOOPBACK = "127.0.0.1"
+
+
+class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
+    """docs/configuration.md explains each field."""
+
+    port: int = Field(BUS_PORT, ge=1, le=65535)
+    http_port: int = Field(HTTP_PORT, ge=0, le=65535)
+    data: Path = Field(default_factory=default_data_folder, validate_default=True)
+    shared_memory_mib: int = Field(2048, ge=16, le=1 << 20)
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
+    ] = "info"
+    jobs: list[dict[str, Any]] = []
+
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self.port}"
+
+    @pydantic.field_validator("data")
+    @classmethod
+    def _absolute(cls, data: Path) -> Path:
+        return data.expanduser().resolve()
+
+    @pydantic.field_validator("jobs")
+    @classmethod
+    def _distinct(cls, jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        names = Counter((service_of(job), job.name) for job in map(as_job, jobs))
+        for (service, name), count in names.items():
+            if count > 1:
+                raise ValueError(f"{count} jobs of the {service} service are called {name!r}")
+        return jobs
+
+
+def load_settings(path: Path | None, **overrides: object) -> Settings:
+    """The file's settings, if there is one, under those `overrides` that are not None."""
+    fields = read_yaml(path) if path else {}
+    if path and isinstance(fields.get("data"), str):
+        fields["data"] = path.parent / Path(fields["data"]).expanduser()
+    fields |= {name: value for name, value in overrides.items() if value is not None}
+    try:
+        return Settings.model_validate(fields)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            cause = f"no such setting; there are {', '.join(Settings.model_fields)}"
+        where = ".".join(map(str, first["loc"]))
+        raise InvalidError(f"{path or 'settings'}: {where}: {cause}") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The mapping in a YAML file, less the keys that have no value."""
+    with file_errors(path), path.open("rb") as file:
+        text = file.read(MAX_FILE_BYTES + 1)
+    if len(text) > MAX_FILE_BYTES:
+        raise LimitError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes")
+    try:
+        content = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InvalidError(f"{path}, line {line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InvalidError(f"{path}: {' '.join(str(error).split())}") from None
+    except RecursionError:
+        raise LimitError(f"{path} is nested too deeply") from None
+    if not isinstance(content, dict | None):
+        raise InvalidError(f"{path} has to hold `name: value` lines")
+    return {str(key): value for key, value in (content or {}).items() if value is not None}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, where PyYAML would drop the first value."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"{key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# A name such as 2027-01-04 stays text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)

@@ -1,0 +1,109 @@
+"""What a running job is given: the bus, the signal to stop, and a place for its counts."""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import sensorloop
+from sensorloop.batch import Batch
+from sensorloop.bus.receiver import Receiver
+from sensorloop.digest import Digest
+from sensorloop.errors import UnavailableError, WaitError
+from sensorloop.v1 import job_pb2 as pb
+from sensorloop_runtime.config import Settings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# How soon a job reports a wait, and how soon it notices that it is to stop.
+STALL_SECONDS = 2.0
+STOP_CHECK_SECONDS = 0.1
+
+
+class Work(Protocol):
+    """A job's constructor takes its context, and raises if the job cannot start."""
+
+    def run(self) -> None:
+        """Works until done, or until the context says to stop. Runs on a thread of its own."""
+
+
+@dataclass
+class Output:
+    samples: int = 0
+    payload_bytes: int = 0
+    missed: int = 0
+    digest: Digest | None = None
+
+
+class JobContext:
+    """The job's thread writes it; any thread may read `status`."""
+
+    def __init__(
+        self,
+        job: pb.Job,
+        service: str,
+        settings: Settings,
+        resumed: bool,
+        save: Callable[[pb.Job], None],
+    ) -> None:
+        self.job = job
+        self.data_folder = settings.data
+        self.resumed = resumed
+        """True when the job was running before its service last started."""
+        self.save = save
+        """Stores the job as it is to go on after a restart."""
+        self.stopping = threading.Event()
+        self.state = pb.JOB_STATE_RUNNING
+        self.message = ""
+        self.outputs: defaultdict[str, Output] = defaultdict(Output)
+        self.loop = sensorloop.connect(
+            settings.address, job=f"{service} job {job.name}", stall_seconds=STALL_SECONDS
+        )
+
+    def note(self, message: str) -> None:
+        """Shows `message` in the job's status."""
+        if message and message != self.message:
+            log.warning("job %s: %s", self.job.name, message)
+        self.message = message
+
+    def receive(self, receiver: Receiver) -> Iterator[list[Batch]]:
+        """Gives batches until the job is stopped, and then those that the bus had by then."""
+        while not self.stopping.is_set():
+            yield receiver.receive(STOP_CHECK_SECONDS) or []
+        receiver.poll()
+        while (batches := receiver.receive(STALL_SECONDS if receiver.polls else 0)) is not None:
+            yield batches
+            if not receiver.polls:
+                break
+        receiver.close()
+
+    def insist(self, send: Callable[[], T]) -> T:
+        """Waits on where a publisher would give up, and says so, unless the job is stopping."""
+        before = self.message
+        while True:
+            try:
+                result = send()
+            except (WaitError, UnavailableError) as error:
+                if self.stopping.is_set():
+                    raise
+                self.note(f"waiting: {error}")
+                self.stopping.wait(STOP_CHECK_SECONDS)
+            else:
+                self.message = before
+                return result
+
+    def status(self) -> pb.JobStatus:
+        outputs = {
+            name: pb.JobStatus.Output(
+                samples=output.samples,
+                payload_bytes=output.payload_bytes,
+                missed=output.missed,
+                sha256=output.digest.hexdigest() if output.digest else "",
+            )
+            for name, output in self.outputs.copy().items()
+        }
+        return pb.JobStatus(job=self.job, state=self.state, message=self.message, outputs=outputs)

@@ -1,0 +1,165 @@
+"""Running a service's jobs, each on its own thread and its own connection to the bus."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sensorloop.errors import (
+    ConflictError,
+    Error,
+    InvalidError,
+    LimitError,
+    NotFoundError,
+    UnavailableError,
+    WaitError,
+)
+from sensorloop.job import as_job, service_of
+from sensorloop.v1 import job_pb2 as pb
+from sensorloop_runtime.config import Settings
+from sensorloop_runtime.job_context import JobContext, Work
+from sensorloop_runtime.job_store import JobStore
+
+log = logging.getLogger(__name__)
+
+MAX_JOBS = 256
+ENDED_JOBS_LISTED = 100
+
+
+class JobRunner(Collector):
+    """Thread-safe. A job is stored from its creation until it ends for any reason but a drain."""
+
+    def __init__(
+        self, service: str, settings: Settings, start: Callable[[JobContext], Work]
+    ) -> None:
+        self._service, self._settings, self._start = service, settings, start
+        self._store = JobStore(settings.data, service)
+        self._creating = threading.Lock()
+        self._lock = threading.Lock()
+        self._running: dict[str, tuple[JobContext, threading.Thread]] = {}
+        self._ended: deque[pb.JobStatus] = deque(maxlen=ENDED_JOBS_LISTED)
+        self._suspended: set[str] = set()
+        self._draining = False
+
+    def resume(self) -> None:
+        """Starts the configuration's jobs, and the stored ones. The former must all start."""
+        declared = [job for job in map(as_job, self._settings.jobs) if self._is_ours(job)]
+        for job in declared:
+            self._store.remove(job.name)
+            try:
+                self._launch(job, resumed=True, save=lambda _: None)
+            except Error as error:
+                raise type(error)(f"the job {job.name!r}: {error}") from None
+        for job in self._store.jobs():
+            try:
+                self._launch(as_job(job), resumed=True, save=self._store.save)
+            except UnavailableError:
+                raise
+            except Error as error:
+                log.error("job %s cannot go on: %s", job.name, error)
+                self._store.remove(job.name)
+                failed = pb.JobStatus(job=job, state=pb.JOB_STATE_FAILED, message=str(error))
+                self._ended.append(failed)
+
+    def create(self, job: pb.Job) -> pb.JobStatus:
+        if not self._is_ours(as_job(job)):
+            raise InvalidError(f"the job {job.name!r} is one for the {service_of(job)} service")
+        return self._launch(job, resumed=False, save=self._store.save)
+
+    def statuses(self) -> list[pb.JobStatus]:
+        with self._lock:
+            return [*self._ended, *(context.status() for context, _ in self._running.values())]
+
+    def stop(self, name: str) -> pb.JobStatus:
+        if running := self._running.get(name):
+            context, thread = running
+            context.stopping.set()
+            thread.join()
+            return context.status()
+        for status in reversed(self.statuses()):
+            if status.job.name == name:
+                return status
+        raise NotFoundError(f"there is no job {name!r}")
+
+    def drain(self) -> None:
+        """Stops every job, and leaves it stored."""
+        with self._creating, self._lock:
+            self._draining = True
+            running = list(self._running.values())
+            self._suspended = {c.job.name for c, _ in running if not c.stopping.is_set()}
+        for context, _ in running:
+            context.stopping.set()
+        for _, thread in running:
+            thread.join()
+        self._store.close()
+
+    def collect(self) -> Iterator[Metric]:
+        running = [s for s in self.statuses() if s.state == pb.JOB_STATE_RUNNING]
+        yield GaugeMetricFamily("sensorloop_jobs", "Jobs that are running.", len(running))
+        for field, meaning in (
+            ("samples", "Samples that a job has published or written."),
+            ("payload_bytes", "Payload that a job has published or written."),
+            ("missed", "Samples that were lost before they reached a job."),
+        ):
+            # Prometheus keeps the label `job` for itself.
+            family = CounterMetricFamily(
+                f"sensorloop_job_{field}", meaning, labels=["name", "channel"]
+            )
+            for status in running:
+                for channel, output in status.outputs.items():
+                    family.add_metric([status.job.name, channel], getattr(output, field))
+            yield family
+
+    def _is_ours(self, job: pb.Job) -> bool:
+        return service_of(job) == self._service
+
+    def _launch(self, job: pb.Job, resumed: bool, save: Callable[[pb.Job], None]) -> pb.JobStatus:
+        with self._creating:
+            if self._draining:
+                raise UnavailableError(f"the {self._service} service is stopping")
+            if job.name in self._running:
+                raise ConflictError(f"the {self._service} service already runs a job {job.name!r}")
+            if len(self._running) >= MAX_JOBS:
+                raise LimitError(f"the {self._service} service runs {MAX_JOBS} jobs, its limit")
+            context = JobContext(job, self._service, self._settings, resumed, save)
+            try:
+                save(job)
+                work = self._start(context)
+            except BaseException:
+                context.loop.close()
+                if not resumed:
+                    self._store.remove(job.name)
+                raise
+            thread = threading.Thread(target=self._run, args=(context, work), name=job.name)
+            with self._lock:
+                self._running[job.name] = context, thread
+                status = context.status()
+                thread.start()
+        log.info("job %s started", job.name)
+        return status
+
+    def _run(self, context: JobContext, work: Work) -> None:
+        name, state = context.job.name, pb.JOB_STATE_FAILED
+        try:
+            with context.loop:
+                work.run()
+            state = pb.JOB_STATE_STOPPED if context.stopping.is_set() else pb.JOB_STATE_FINISHED
+        except Error as error:
+            context.note(str(error))
+            if context.stopping.is_set() and isinstance(error, WaitError | UnavailableError):
+                state = pb.JOB_STATE_STOPPED
+        except Exception as error:
+            log.exception("job %s failed", name)
+            context.note(f"{type(error).__name__}: {error}")
+        with self._lock:
+            if name not in self._suspended:
+                with suppress(Error):
+                    self._store.remove(name)
+            context.state = state
+            del self._running[name]
+            self._ended.append(context.status())
+        log.info("job %s ended", name)
