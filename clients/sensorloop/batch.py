@@ -59,7 +59,8 @@ class Batch(NamedTuple):
 
 
 def new_rows(count: int) -> Ints:
-    return np.zeros((count, COLUMNS), np.int64)
+    """Zeros, with each column in one piece of memory."""
+    return np.zeros((count, COLUMNS), np.int64, order="F")
 
 
 def interleave(batches: Sequence[Batch]) -> NDArray[np.intp]:

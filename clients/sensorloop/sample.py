@@ -1,13 +1,16 @@
 """Samples, as subscribers and readers get them."""
 
 import enum
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice, repeat
+from operator import getitem
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import ARRIVAL, Batch
+from sensorloop.batch import ARRIVAL, FLAGS, MISSED, OFFSET, SIZE, Batch, Ints
 from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.media.decode import Decoder
@@ -20,6 +23,10 @@ class Flag(enum.IntFlag):
     KEYFRAME = 1
     INVALID = 2
     INJECTED = 4
+
+
+_KEYFRAME = int(Flag.KEYFRAME)
+_CACHED_SLICES = 8192
 
 
 class Sample(NamedTuple):
@@ -60,30 +67,58 @@ class Sample(NamedTuple):
 
 
 class Unpacker:
-    """Turns batches into samples. It has to see each video channel's packets in order."""
+    """Turns batches into samples. Those of a video channel have to be taken in order, and all."""
 
     def __init__(self) -> None:
         self._decoders: dict[str, Decoder] = {}
 
-    def samples(self, batch: Batch) -> list[Sample]:
-        channel, data = batch.channel, batch.data
+    def samples(self, batch: Batch) -> Iterator[Sample]:
+        """Each sample is made when it is asked for, by iterators that never enter the interpreter.
+
+        Making them all at once costs three times as much, most of it in the garbage collector.
+        """
+        channel, rows, data = batch
         decoder = self._decoders.get(channel.name)
         if decoder is None or decoder.channel is not channel:
             decoder = (VideoTrack if channel.encoding in VIDEO else Decoder)(channel)
             self._decoders[channel.name] = decoder
-        *columns, flags, missed, due, sizes, offsets = batch.rows[:, :ARRIVAL].T.tolist()
-        payloads = [data[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
-        decoders: Iterable[Decoder] = repeat(decoder)
-        if isinstance(decoder, VideoTrack):
-            keyframes = (bool(bits & Flag.KEYFRAME) for bits in flags)
-            decoders = map(decoder.append, payloads, keyframes, map(bool, missed))
-        rows = zip(repeat(channel.name), *columns, flags, missed, due, payloads, decoders)
-        # A third of the cost of calling Sample(...), which bounds the rate of small samples.
-        return list(map(tuple.__new__, repeat(Sample), rows))  # type: ignore[arg-type]
+        if len(rows) == 1 or isinstance(decoder, VideoTrack):
+            return map(_sample, rows.tolist(), repeat(data), repeat(decoder))
+        columns = rows.T[:ARRIVAL]
+        constant = (columns == columns[:, :1]).all(axis=1).tolist()
+        fields = [
+            repeat(column.item(0)) if same else column.tolist()
+            for column, same in zip(columns[:SIZE], constant, strict=False)
+        ]
+        payloads = map(getitem, repeat(data), _slices(columns[OFFSET], columns[SIZE]))
+        values = zip(repeat(channel.name), *fields, payloads, repeat(decoder))
+        return map(tuple.__new__, repeat(Sample), values)
 
-    def merged(self, batches: Sequence[Batch], order: NDArray[Any] | None) -> list[Sample]:
-        """The samples of several batches, in `order` if there is one."""
-        samples: list[Sample] = []
-        for batch in batches:
-            samples += self.samples(batch)
-        return samples if order is None else [samples[index] for index in order.tolist()]
+    def merged(self, batches: Sequence[Batch], order: NDArray[Any] | None) -> Iterator[Sample]:
+        """The samples of several batches, in an `order` that keeps each batch's own."""
+        if len(batches) == 1:
+            return self.samples(batches[0])
+        sources = [self.samples(batch) for batch in batches]
+        if order is None:
+            return chain.from_iterable(sources)
+        owners = np.repeat(np.arange(len(batches)), [len(batch.rows) for batch in batches])[order]
+        return map(next, map(sources.__getitem__, owners.tolist()))
+
+
+def _sample(row: list[int], data: memoryview, decoder: Decoder) -> Sample:
+    payload = data[row[OFFSET] : row[OFFSET] + row[SIZE]]
+    own = decoder.follow(payload, bool(row[FLAGS] & _KEYFRAME), after_gap=row[MISSED] > 0)
+    return tuple.__new__(Sample, (decoder.channel.name, *row[:SIZE], payload, own))
+
+
+def _slices(offsets: Ints, sizes: Ints) -> Iterable[slice]:
+    count, size = len(sizes), sizes.item(0)
+    many = _CACHED_SLICES // 64 <= count <= _CACHED_SLICES
+    if many and (sizes == size).all() and (offsets == np.arange(count) * size).all():
+        return islice(_even_slices(size), count)
+    return map(slice, offsets.tolist(), (offsets + sizes).tolist())
+
+
+@lru_cache(maxsize=16)
+def _even_slices(size: int) -> list[slice]:
+    return [slice(n * size, (n + 1) * size) for n in range(_CACHED_SLICES)]

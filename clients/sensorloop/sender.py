@@ -153,7 +153,8 @@ class Sender(ABC):
         ):
             rows[:, index] = as_column(self.channel, name, values, len(rows), or_one=True)
         rows[:, column.PUBLISH] = time.time_ns()
-        for piece in split(Batch.packed(self.channel, rows, data)):
+        batch = Batch.packed(self.channel, rows, data)
+        for piece in [batch] if 0 < cost(batch) <= 2 * BATCH_BYTES else split(batch):
             self._put(piece.rows, self.stage(piece.data), sequences is not None)
 
     @contextmanager
@@ -269,5 +270,5 @@ def split(batch: Batch) -> Iterator[Batch]:
         limit = (ends[start - 1] if start else 0) + 2 * BATCH_BYTES
         stop = max(start + 1, int(np.searchsorted(ends, limit, side="right")))
         piece = batch.take(slice(start, stop))
-        yield Batch.packed(batch.channel, piece.rows.copy(), piece.payloads())
+        yield Batch.packed(batch.channel, piece.rows.copy("K"), piece.payloads())
         start = stop

@@ -1,4 +1,4 @@
-"""Who publishes and who subscribes to what. All of the bus runs on one event loop, without locks."""
+"""Who publishes and who subscribes to what. The whole bus runs on one event loop, without locks."""
 
 import graphlib
 import itertools

@@ -34,7 +34,7 @@ CallType = type[PublishCall] | type[SubscribeCall]
 
 class LocalPeer(asyncio.BufferedProtocol):
     def __init__(self, call_type: CallType, broker: Broker, lease: socket.socket) -> None:
-        self.holdings: Holdings | None = Holdings(broker.pool)
+        self.holdings = Holdings(broker.pool)
         self.gone = asyncio.get_running_loop().create_future()
         self._call = call_type(broker, self)
         self._frames = Frames()
@@ -51,7 +51,9 @@ class LocalPeer(asyncio.BufferedProtocol):
         self._frames.filled(nbytes)
         try:
             while (body := self._frames.take()) is not None:
-                request: Any = self._call.Request.FromString(body)
+                request: Any = self._call.Request.FromString(body)  # type: ignore[arg-type]
+                for slot in request.released:
+                    self.holdings.release(slot)
                 self._call.handle(request)
         except (Error, DecodeError) as error:
             if isinstance(error, Error) and isinstance(self._call, SubscribeCall):
@@ -81,7 +83,7 @@ class LocalPeer(asyncio.BufferedProtocol):
             return
         except OSError:
             packet = b""
-        if len(packet) == RELEASE.size and self.holdings:
+        if len(packet) == RELEASE.size:
             self.holdings.release(*RELEASE.unpack(packet))
         elif not packet:
             asyncio.get_running_loop().remove_reader(self._lease)
@@ -90,7 +92,7 @@ class LocalPeer(asyncio.BufferedProtocol):
 
     def _free_if_left(self) -> None:
         # Not before the call has ended too: its last requests may still name slots.
-        if self.gone.done() and self._lease.fileno() < 0 and self.holdings:
+        if self.gone.done() and self._lease.fileno() < 0:
             self.holdings.release(-1)
 
 

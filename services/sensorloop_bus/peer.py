@@ -14,8 +14,9 @@ OVERRUN_BYTES = WINDOW_BYTES + MAX_MESSAGE_BYTES
 
 
 class Peer(Protocol):
-    holdings: Holdings | None
-    """None for a client that shares no memory."""
+    @property
+    def holdings(self) -> Holdings | None:
+        """None for a client that shares no memory."""
 
     def send(self, response: Message) -> None:
         """Queues a response; it never waits."""

@@ -91,7 +91,7 @@ class Holdings:
         return self._last_id
 
     def release(self, word: int) -> None:
-        """Lets go of slot `word`; for a negative one, of all from `-word` on, and grants no more."""
+        """Lets go of slot `word`; if negative, of all from `-word` on, and grants no more."""
         self._ended |= word < 0
         for key in [word] if word > 0 else [key for key in self.slots if key >= -word]:
             if slot := self.slots.pop(key, None):

@@ -44,9 +44,8 @@ class Stream:
         """Counts a checked batch. `now_ns` is monotonic."""
         message = parcel.message
         if message.counter < self.counter:
-            raise InvalidError(
-                f"{self.channel.name}: the counter went back from {self.counter} to {message.counter}"
-            )
+            step = f"from {self.counter} to {message.counter}"
+            raise InvalidError(f"{self.channel.name}: the counter went back {step}")
         if message.due_ns or self._last_due_ns > now_ns:
             self._order_due_times(message, now_ns)
         message.stream = self.number

@@ -61,7 +61,9 @@ class Timetable:
         if self._timer:
             self._timer.cancel()
         if self._held:
-            self._timer = asyncio.get_running_loop().call_at(self._held[0][0] / 1e9, self._run)
+            # The loop's timers count whole milliseconds, and round.
+            delay = max((self._held[0][0] - now_ns) / 1e9, 0.001)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._run)
         else:
             self._timer = None
             self._floors.clear()

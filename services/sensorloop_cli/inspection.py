@@ -157,7 +157,7 @@ def _services(address: str | None) -> list[dict[str, Any]]:
 
 def _healthy(target: str) -> bool:
     with suppress(grpc.RpcError), grpc.insecure_channel(target, CHANNEL_OPTIONS) as channel:
-        check = health_pb2_grpc.HealthStub(channel).Check
+        check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
         answer = check(health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS)
         return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
     return False

@@ -22,7 +22,7 @@ class RigSession:
     def sense(self, ground_truth: bytes | memoryview) -> list[bytes]:
         """A serialized SensorData for each sensor."""
         try:
-            self._world.update(GroundTruth.FromString(ground_truth))
+            self._world.update(GroundTruth.FromString(bytes(ground_truth)))
         except DecodeError:
             raise InvalidError("the payload is not an osi3.GroundTruth") from None
         return [model.sense(self._world).SerializeToString() for model in self._models]

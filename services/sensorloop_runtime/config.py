@@ -20,10 +20,10 @@ LOOPBACK = "127.0.0.1"
 class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     """docs/configuration.md explains each field."""
 
-    port: int = Field(BUS_PORT, ge=1, le=65535)
-    http_port: int = Field(HTTP_PORT, ge=0, le=65535)
+    port: int = Field(default=BUS_PORT, ge=1, le=65535)
+    http_port: int = Field(default=HTTP_PORT, ge=0, le=65535)
     data: Path = Field(default_factory=default_data_folder, validate_default=True)
-    shared_memory_mib: int = Field(2048, ge=16, le=1 << 20)
+    shared_memory_mib: int = Field(default=2048, ge=16, le=1 << 20)
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
     ] = "info"
@@ -100,4 +100,4 @@ class _Loader(yaml.SafeLoader):
 
 
 # A name such as 2027-01-04 stays text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)

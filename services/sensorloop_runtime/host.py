@@ -12,6 +12,7 @@ from typing import Any
 
 import grpc
 import prometheus_client
+import uvloop
 from google.protobuf.descriptor import FileDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -63,7 +64,7 @@ class Host:
     async def serve(self, install: Callable[["Host"], Any], stop: asyncio.Event) -> None:
         """Serves until `stop` is set, and then drains."""
         self._bind()
-        checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, self._server)
         try:
             async with self.resources:
@@ -123,18 +124,23 @@ class Host:
 def run(
     name: str, settings: Settings, install: Callable[[Host], Any], lifeline: int | None
 ) -> None:
-    """Runs a service until SIGTERM or SIGINT, or until the descriptor `lifeline` reaches its end."""
+    """Runs a service until SIGTERM or SIGINT, or until the pipe `lifeline` is closed."""
     start_logging(name, settings)
 
     async def main() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             loop.add_signal_handler(number, stop.set)
+
+        def orphaned(fd: int) -> None:
+            loop.remove_reader(fd)
+            stop.set()
+
         if lifeline is not None:
-            loop.add_reader(lifeline, lambda: (loop.remove_reader(lifeline), stop.set()))
+            loop.add_reader(lifeline, orphaned, lifeline)
         await Host(name, settings).serve(install, stop)
 
-    asyncio.run(main())
+    uvloop.run(main())
 
 
 def start_logging(name: str, settings: Settings) -> None:

@@ -27,7 +27,8 @@ LATENCY = Histogram(
 class Session(Protocol):
     """Works on one input channel, and keeps what it needs from one sample to the next."""
 
-    outputs: Sequence[Channel]
+    @property
+    def outputs(self) -> Sequence[Channel]: ...
 
     def process(self, sample: Sample, after_gap: bool) -> Sequence[tuple[bytes, int]]:
         """A payload and its flags for each of `outputs`."""

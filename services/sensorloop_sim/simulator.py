@@ -81,11 +81,11 @@ class Simulator:
         last_sweep = None
         for number, truth in enumerate(frames, 1):
             world.update(truth)
-            now, state, readings = world.time_ns, motion.State.of(world), []
+            now, state = world.time_ns, motion.State.of(world)
+            readings: list[Reading] = []
             if before and not 0 <= now - before.time_ns <= MAX_STEP_NS:
-                raise InvalidError(
-                    f"the ground truth's time jumps by {(now - before.time_ns) / 1e9:g} s in frame {number}"
-                )
+                jump = (now - before.time_ns) / 1e9
+                raise InvalidError(f"the ground truth's time jumps by {jump:g} s in frame {number}")
             if before and now > before.time_ns:
                 moved = motion.Motion(before, state, noise)
                 state = state._replace(velocity=moved.end_velocity)

@@ -136,7 +136,7 @@ class Connection:
         return receiver
 
     def send_batches(self, batches: Iterable[tuple[Publisher, Batch]]) -> None:
-        """Sends batches of several publishers together, with their rows as they are; all or none."""
+        """Sends batches of several publishers together, all or none, with their rows unchanged."""
         pieces = []
         for publisher, batch in batches:
             if batch.channel != publisher.channel:

@@ -5,6 +5,9 @@ import os
 import socket
 import threading
 import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +16,21 @@ from sensorloop.errors import UnavailableError
 from sensorloop.v1.sample_pb2 import Slot
 
 
-class Lease:
-    """The slots that one stream holds, and the socket that tells the bus when each is free.
+class _Hold(weakref.ref[Any]):
+    __slots__ = ("owner", "slot")
+    owner: int
+    slot: int
 
-    A slot is released when the last view of it dies. Views keep the lease alive, so its socket
-    closes after the last of them, or with the process; the bus then frees whatever is left.
+
+_HOLDS: dict[int, _Hold] = {}
+
+
+class Lease:
+    """The slots that one stream holds, and the socket whose closing frees them all.
+
+    A slot is released when the last view of it dies. The bus hears of it with the call's next
+    request, or else on this socket. Views keep the lease alive, so the socket closes after the last
+    of them, or with the process.
     """
 
     def __init__(self, connection: socket.socket, pool_fd: int, writable: bool) -> None:
@@ -25,7 +38,9 @@ class Lease:
         self._pool = mmap.mmap(pool_fd, 0, access=access)
         self._socket = connection
         self._pid = os.getpid()
-        self._ids: dict[int, int] = {}
+        # By the id of the array that all views of a slot share.
+        self._held: dict[int, _Hold] = {}
+        self._released: deque[int] = deque()
         self._lock = threading.Lock()
         self._last_id = 0
         self._ended = False
@@ -39,23 +54,43 @@ class Lease:
                 raise UnavailableError("the stream is closed")
             self._last_id = slot.id
         owner = np.frombuffer(self._pool, np.uint8, slot.size, slot.offset)
-        self._ids[id(owner)] = slot.id
-        weakref.finalize(owner, self._release, id(owner)).atexit = False
+        # The registry keeps the hold, and so the lease, alive for as long as the array is.
+        hold = self._held[id(owner)] = _Hold(owner, self._release)
+        hold.owner, hold.slot = id(owner), slot.id
+        _HOLDS[id(hold)] = hold
         return owner.data
 
     def identify(self, data: memoryview) -> int | None:
         """The id of the slot that `data` is a view of, if it is one of this lease's."""
-        return self._ids.get(id(data.obj))
+        hold = self._held.get(id(data.obj))
+        return hold.slot if hold else None
+
+    def take_released(self) -> list[int]:
+        """The slots that have become free, for the call's next request to carry."""
+        slots = []
+        with suppress(IndexError):
+            while self._released:
+                slots.append(self._released.popleft())
+        return slots
+
+    def flush(self) -> None:
+        """Gives back the free slots that no request has carried."""
+        for slot in self.take_released():
+            self._tell(slot)
 
     def end(self) -> None:
-        """Gives back the slots that were granted and never seen."""
+        """The call is over. Also gives back the slots that were granted and never seen."""
         with self._lock:
             self._ended = True
         self._tell(-self._last_id - 1)
+        self.flush()
 
-    def _release(self, owner: int) -> None:
+    def _release(self, hold: "_Hold") -> None:
         # Runs in whichever thread drops the last view, perhaps inside any lock: it takes none.
-        self._tell(self._ids.pop(owner))
+        del self._held[hold.owner], _HOLDS[id(hold)]
+        self._released.append(hold.slot)
+        if self._ended:
+            self.flush()
 
     def _tell(self, word: int) -> None:
         # A forked child has copies of the views, and must not release the parent's slots.

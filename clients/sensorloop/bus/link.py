@@ -21,10 +21,13 @@ from google.protobuf.message import Message
 from sensorloop.bus.lease import Lease
 from sensorloop.bus.wire import Frames, frame
 from sensorloop.errors import UnavailableError
-from sensorloop.v1.bus_pb2 import AttachResponse
+from sensorloop.v1.bus_pb2 import AttachResponse, PublishRequest, SubscribeRequest
 
+Request = PublishRequest | SubscribeRequest
 Response = TypeVar("Response", bound=Message)
 
+# How soon the bus hears of what no request has carried: free slots, and progress.
+TICK_SECONDS = 0.25
 # After this long a bus that takes no bytes counts as gone. As a C `struct timeval`.
 _SEND_TIMEOUT = struct.pack("ll", 10, 0)
 _HANDSHAKE_SECONDS = 5
@@ -34,7 +37,7 @@ class Link(ABC, Generic[Response]):
     lease: Lease | None = None
 
     @abstractmethod
-    def send(self, request: Message) -> None:
+    def send(self, request: Request) -> None:
         """Sends without waiting for an answer. A failure shows in `receive`."""
 
     @abstractmethod
@@ -42,15 +45,15 @@ class Link(ABC, Generic[Response]):
         """The next response, or None after `timeout` seconds. `UnavailableError` is the end."""
 
     @abstractmethod
-    def wait_closed(self) -> None:
-        """Returns when either side has closed, without taking a response."""
+    def wait_closed(self, timeout: float) -> bool:
+        """Whether either side closes within `timeout` seconds. It takes no response."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class LocalLink(Link[Response]):
-    """Frames on a Unix socket, read by the thread that wants them, and payloads in shared memory."""
+    """Frames on a Unix socket, read by the thread that wants them; payloads in shared memory."""
 
     def __init__(self, ticket: AttachResponse, response: type[Response], writable: bool) -> None:
         lease = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -80,7 +83,9 @@ class LocalLink(Link[Response]):
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
 
-    def send(self, request: Message) -> None:
+    def send(self, request: Request) -> None:
+        if self.lease and (released := self.lease.take_released()):
+            request.released.extend(released)
         try:
             self._socket.sendall(frame(request), socket.MSG_NOSIGNAL)
         except BaseException as error:
@@ -101,12 +106,12 @@ class LocalLink(Link[Response]):
             if not size:
                 raise UnavailableError("the stream is closed")
             self._frames.filled(size)
-        return self._response.FromString(body)
+        return self._response.FromString(body)  # type: ignore[arg-type]
 
-    def wait_closed(self) -> None:
+    def wait_closed(self, timeout: float) -> bool:
         hangup = select.poll()
         hangup.register(self._socket, select.POLLRDHUP)
-        hangup.poll()
+        return bool(hangup.poll(timeout * 1000))
 
     def close(self) -> None:
         with suppress(OSError):
@@ -125,7 +130,7 @@ class GrpcLink(Link[Response]):
         self._pump = threading.Thread(target=self._read, name="sensorloop-grpc", daemon=True)
         self._pump.start()
 
-    def send(self, request: Message) -> None:
+    def send(self, request: Request) -> None:
         self._requests.put(request)
 
     def receive(self, timeout: float | None) -> Response | None:
@@ -138,8 +143,9 @@ class GrpcLink(Link[Response]):
             raise UnavailableError("the stream is closed")
         return response
 
-    def wait_closed(self) -> None:
-        self._pump.join()
+    def wait_closed(self, timeout: float) -> bool:
+        self._pump.join(timeout)
+        return not self._pump.is_alive()
 
     def close(self) -> None:
         self._call.cancel()

@@ -11,15 +11,17 @@ from typing import cast
 from sensorloop.batch import Batch
 from sensorloop.bus import wire
 from sensorloop.bus.endpoint import Endpoint, retry
-from sensorloop.bus.link import Link
+from sensorloop.bus.link import TICK_SECONDS, Link
 from sensorloop.bus.publisher import Publisher
 from sensorloop.channel import Channel
 from sensorloop.errors import Error, InvalidError, UnavailableError, WaitError, error_for
 from sensorloop.sender import Sender, Sink, cost
 from sensorloop.v1.bus_pb2 import PublishRequest, PublishResponse
 
-# While the bus has this many requests to answer, small samples gather into batches.
+# While the bus has this many requests to answer, small samples gather into batches. Once a batch
+# has shown that they come as a steady stream, they gather behind any request.
 REQUESTS_IN_FLIGHT = 4
+STREAM_SAMPLES = 16
 SLOTS_AHEAD = 2
 SLOT_WAIT_SECONDS = 1.0
 # After a restart of the bus, subscribers get this long to come back before publishers do.
@@ -38,6 +40,7 @@ class Outbox(Sink):
         self._publishers: dict[int, Publisher] = {}
         self._borrow: list[PublishRequest.Borrow] = []
         self._sent = self._handled = 0
+        self._in_flight = REQUESTS_IN_FLIGHT
         self._link: Link[PublishResponse] | None = endpoint.publish()
         threading.Thread(target=self._run, name="sensorloop-publish", daemon=True).start()
 
@@ -119,6 +122,8 @@ class Outbox(Sink):
 
     def emit(self, group: list[tuple[Sender, Batch]]) -> None:
         ours = cast(list[tuple[Publisher, Batch]], group)
+        steady = sum([len(batch.rows) for _, batch in ours]) >= STREAM_SAMPLES
+        self._in_flight = 1 if steady else REQUESTS_IN_FLIGHT
         self._transmit([(p, p.keep(batch), batch) for p, batch in ours if not p.error])
 
     def _transmit(self, batches: Sequence[tuple[Publisher, int, Batch]]) -> None:
@@ -143,7 +148,7 @@ class Outbox(Sink):
             request.borrow.extend(self._borrow)
             self._borrow.clear()
         self._sent += 1
-        self.eager = self._sent - self._handled < REQUESTS_IN_FLIGHT
+        self.eager = self._sent - self._handled < self._in_flight
         self._link.send(request)
 
     def _ask(self, publisher: Publisher, size: int, count: int) -> None:
@@ -210,9 +215,7 @@ class Outbox(Sink):
     def _run(self) -> None:
         while link := self._link:
             with suppress(UnavailableError):
-                while response := link.receive(None):
-                    with self.lock:
-                        self._handle(link, response)
+                self._listen(link)
             link.close()
             with self.lock:
                 self._link, self.eager = None, False
@@ -223,6 +226,14 @@ class Outbox(Sink):
             # Dropping the old link lets its shared memory go.
             del link
             self._reconnect()
+
+    def _listen(self, link: Link[PublishResponse]) -> None:
+        while True:
+            if response := link.receive(TICK_SECONDS):
+                with self.lock:
+                    self._handle(link, response)
+            elif link.lease:
+                link.lease.flush()
 
     def _handle(self, link: Link[PublishResponse], response: PublishResponse) -> None:
         self._handled = response.handled
@@ -241,7 +252,7 @@ class Outbox(Sink):
             publisher.blocked_by = state.blocked_by
             publisher.signs_of_progress += 1
             publisher.acknowledge(state.acknowledged)
-        self.eager = self._sent - self._handled < REQUESTS_IN_FLIGHT
+        self.eager = self._sent - self._handled < self._in_flight
         if self.eager and self.waiting:
             self.dispatch()
         self._changed.notify_all()

@@ -2,22 +2,21 @@
 
 import queue
 import threading
-import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sensorloop.batch import MISSED, Batch
 from sensorloop.bus import wire
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint, retry
-from sensorloop.bus.link import Link
+from sensorloop.bus.link import TICK_SECONDS, Link
 from sensorloop.channel import Channel
 from sensorloop.errors import UnavailableError, error_for
 from sensorloop.sender import cost
 from sensorloop.v1.bus_pb2 import SubscribeRequest, SubscribeResponse
 
-# While more is waiting to be read, the bus hears of progress after this much or this long.
-REPORT_BYTES = 1 << 20
-REPORT_SECONDS = 0.25
+# The bus hears of finished responses when they add up to this share of the queue, or at a tick.
+REPORT_SHARE = 1 / 8
 
 
 @dataclass
@@ -32,7 +31,12 @@ class _Position:
 
 
 class Receiver:
-    """One thread calls `receive`; any may `close`. A thread of its own only reconnects."""
+    """One thread calls `receive`, any `close`. A thread of its own reports and reconnects."""
+
+    _received: int
+    _finished: int
+    _reported: int
+    _unreported_bytes: int
 
     def __init__(self, endpoint: Endpoint, start: SubscribeRequest.Start) -> None:
         self.missed: Counter[str] = Counter()
@@ -40,7 +44,11 @@ class Receiver:
         self.polls = 0
         """How many calls of `poll` still wait for their answer."""
         self.closed = threading.Event()
-        self._endpoint, self._start = endpoint, SubscribeRequest(start=start)
+        self.progress: Callable[[], object] = bool
+        """Changes for as long as the caller is at work on what it has received."""
+        self._endpoint, self._start = endpoint, start
+        self._report_bytes = 0 if start.latest else start.queue_bytes * REPORT_SHARE
+        self._sending = threading.Lock()
         self._positions: dict[str, _Position] = {}
         self._next_links: queue.SimpleQueue[Link[SubscribeResponse] | None] = queue.SimpleQueue()
         self._link: Link[SubscribeResponse] | None = None
@@ -81,31 +89,22 @@ class Receiver:
             except queue.Empty:
                 return None
             return []
+        self._finished = self._received
+        if self._finished > self._reported and self._unreported_bytes >= self._report_bytes:
+            self._unreported_bytes = 0
+            self._report()
         try:
-            response = None
-            if self._received > self._reported:
-                if self._unreported_bytes < REPORT_BYTES and time.monotonic() < self.report_at:
-                    response = link.receive(0)
-                if response is None:
-                    self._reported, self._unreported_bytes = self._received, 0
-                    self.report()
-            response = response or link.receive(timeout)
+            response = link.receive(timeout)
             return None if response is None else self._unpack(link, response)
         except UnavailableError:
             link.close()
             self._link, self.polls, self._reconnected = None, 0, True
             return []
 
-    def report(self, poll: bool = False) -> None:
-        """Shows the bus that the caller is still at work. It is due at `report_at`."""
-        self.report_at = time.monotonic() + REPORT_SECONDS
-        if link := self._link:
-            self.polls += poll
-            link.send(SubscribeRequest(finished=self._reported, poll=poll))
-
     def poll(self) -> None:
         """Once `polls` is 0 again, `receive` has given all that the bus had at this moment."""
-        self.report(poll=True)
+        self._finished = self._received
+        self._report(poll=True)
 
     def close(self) -> None:
         self.closed.set()
@@ -118,19 +117,33 @@ class Receiver:
 
     def _subscribe(self) -> Link[SubscribeResponse]:
         link = self._endpoint.subscribe()
-        link.send(self._start)
+        link.send(SubscribeRequest(start=self._start))
         return link
 
     def _adopt(self, link: Link[SubscribeResponse] | None) -> None:
-        self._link = link
-        self._streams: dict[int, _Position] = {}
-        self._received = self._reported = self._unreported_bytes = 0
-        self.report_at = 0.0
+        with self._sending:
+            self._link = link
+            self._streams: dict[int, _Position] = {}
+            self._received = self._finished = self._reported = self._unreported_bytes = 0
+
+    def _report(self, poll: bool = False) -> None:
+        with self._sending:
+            if link := self._link:
+                if poll:
+                    self.polls += 1
+                self._reported = self._finished
+                link.send(SubscribeRequest(finished=self._reported, poll=poll))
 
     def _keep(self) -> None:
         """Subscribes again as soon as the bus is back, even while the caller is busy elsewhere."""
+        progress = None
         while link := self._newest_link:
-            link.wait_closed()
+            while not link.wait_closed(TICK_SECONDS):
+                before, progress = progress, self.progress()
+                if progress != before or self._finished > self._reported:
+                    self._report()
+                if link.lease:
+                    link.lease.flush()
             self._newest_link = link = None
             self._newest_link = link = retry(self._subscribe, self.closed)
             if link and self.closed.is_set():

@@ -5,7 +5,9 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from operator import attrgetter
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress
+from operator import itemgetter, length_hint
 from typing import Generic, Self, TypeVar
 
 from sensorloop.batch import DUE, Batch, interleave
@@ -25,15 +27,43 @@ SPIN_NS = 150_000
 SORT_AHEAD_BYTES = 32 << 20
 POLL_SECONDS = 1.0
 
-_due = attrgetter("due_ns")
+_due = itemgetter(0)
+
+
+class _Ready(Generic[T]):
+    """The items that can be taken now. Iterating over `items` runs no Python for each."""
+
+    def __init__(self) -> None:
+        self.items: Iterator[T] = iter(())
+        self._ticks: list[bool] = []
+        self._left = iter(self._ticks)
+        self._fills = 0
+
+    def __len__(self) -> int:
+        return length_hint(self._left)
+
+    def put(self, items: Iterable[T], count: int) -> None:
+        """Takes the place of items that are all used up."""
+        self._ticks = [True] * count
+        self._left = iter(self._ticks)
+        self.items = compress(items, self._left)
+        self._fills += 1
+
+    def clear(self) -> None:
+        self._ticks.clear()
+        self.items = iter(())
+
+    def progress(self) -> tuple[int, int]:
+        return self._fills, len(self)
 
 
 class Source(ABC, Generic[T]):
-    """An iterator for one thread. It ends when it is closed, which any thread may do."""
+    """Gives items to one thread. Iteration ends when it is closed, which any thread may do."""
 
     def __init__(self, receiver: Receiver) -> None:
         self.receiver = receiver
-        self._ready: deque[T] = deque()
+        self._ready: _Ready[T] = _Ready()
+        receiver.progress = self._ready.progress
 
     @property
     def missed(self) -> Counter[str]:
@@ -47,13 +77,18 @@ class Source(ABC, Generic[T]):
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits up to `timeout` seconds for the next item, and leaves it there."""
-        if not self._ready:
+        ready = self._ready
+        if not ready:
+            ready.clear()
             self._fill(math.inf if timeout is None else time.monotonic() + timeout)
-        return bool(self._ready)
+        return bool(ready) and not self.receiver.closed.is_set()
 
     def receive(self, timeout: float | None = None) -> T:
         """The next item; `WaitError` if none comes within `timeout` seconds."""
-        if self.wait(timeout) and (item := next(self, None)) is not None:
+        if self.wait(timeout) and (item := next(self._ready.items, None)) is not None:
+            if not self._ready:
+                # What made the items still refers to their shared memory.
+                self._ready.clear()
             return item
         if self.receiver.closed.is_set():
             raise UnavailableError("the subscription is closed")
@@ -64,17 +99,17 @@ class Source(ABC, Generic[T]):
         self.receiver.close()
         self._ready.clear()
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Iterator[T]:
+        def runs() -> Iterator[Iterator[T]]:
+            while self.wait():
+                yield self._ready.items
+
+        return chain.from_iterable(runs())
 
     def __next__(self) -> T:
-        if not self._ready:
-            self._fill(math.inf)
-        elif time.monotonic() > self.receiver.report_at:
-            self.receiver.report()
         try:
-            return self._ready.popleft()
-        except IndexError:
+            return self.receive()
+        except UnavailableError:
             raise StopIteration from None
 
     def __enter__(self) -> Self:
@@ -97,57 +132,62 @@ class Subscription(Source[Sample]):
     def __init__(self, receiver: Receiver) -> None:
         super().__init__(receiver)
         self._unpacker = Unpacker()
-        self._early: list[Sample] = []
+        self._early: list[tuple[int, Sample]] = []
+        self._floors: dict[str, int] = {}
 
     def close(self) -> None:
         super().close()
         self._early = []
 
     def _fill(self, deadline: float) -> None:
-        while not self._ready and not self.receiver.closed.is_set():
-            due_ns = self._early[0].due_ns if self._early else math.inf
+        while not self.receiver.closed.is_set():
+            due_ns = self._early[0][0] if self._early else math.inf
             if due_ns - time.monotonic_ns() > SLEEP_NS:
-                batches = self._receive(min(deadline, (due_ns - SLEEP_NS / 2 - 500_000) / 1e9))
+                batches = self._receive(min(deadline, (due_ns - SLEEP_NS * 0.75) / 1e9))
+                if batches and not self._early and not _timed(batches):
+                    count = sum([len(batch.rows) for batch in batches])
+                    self._ready.put(self._samples(batches), count)
+                    return
                 if batches:
-                    self._accept(batches)
+                    self._hold(batches)
                 elif batches is None and time.monotonic() >= deadline:
                     return
                 continue
             self._read_ahead()
-            if not self._ready and (early := self._early):
-                until = min(early[0].due_ns, deadline * 1e9)
-                if (left := until - time.monotonic_ns() - SPIN_NS) > 0:
-                    time.sleep(left / 1e9)
-                while time.monotonic_ns() < until:
-                    pass
-                self._release()
-                if time.monotonic() >= deadline:
-                    return
+            early = self._early
+            until = min(early[0][0] if early else 0, deadline * 1e9)
+            if (left := until - time.monotonic_ns() - SPIN_NS) > 0:
+                time.sleep(left / 1e9)
+            while time.monotonic_ns() < until:
+                pass
+            count = bisect.bisect_right(early, time.monotonic_ns(), key=_due)
+            self._ready.put([sample for _, sample in early[:count]], count)
+            del early[:count]
+            return
+
+    def _samples(self, batches: list[Batch]) -> Iterator[Sample]:
+        return self._unpacker.merged(batches, interleave(batches) if len(batches) > 1 else None)
 
     def _read_ahead(self) -> None:
         size = 0
         while size < SORT_AHEAD_BYTES and (batches := self.receiver.receive(0)) is not None:
             size += sum(map(cost, batches))
             if batches:
-                self._accept(batches)
+                self._hold(batches)
 
-    def _accept(self, batches: list[Batch]) -> None:
-        samples = self._unpacker.merged(batches, interleave(batches) if len(batches) > 1 else None)
-        # The bus keeps each channel's due times from falling, so a batch's last one tells.
-        if not any(batch.rows.item(-1, DUE) for batch in batches):
-            self._release()
-            self._ready.extend(samples)
-            return
-        if not all(batch.rows.item(0, DUE) for batch in batches):
-            self._release()
-        self._early += samples
+    def _hold(self, batches: list[Batch]) -> None:
+        """Sorts samples in by their due time. One without is due now, and overtakes none."""
+        now_ns, floors = time.monotonic_ns(), self._floors
+        for sample in self._samples(batches):
+            due_ns = max(sample.due_ns or now_ns, floors.get(sample.channel, 0))
+            floors[sample.channel] = due_ns
+            self._early.append((due_ns, sample))
         self._early.sort(key=_due)
 
-    def _release(self) -> None:
-        if early := self._early:
-            count = bisect.bisect_right(early, time.monotonic_ns(), key=_due)
-            self._ready.extend(early[:count])
-            del early[:count]
+
+def _timed(batches: list[Batch]) -> bool:
+    # The bus keeps a channel's due times from falling, so a batch's last one tells.
+    return any(batch.rows.item(-1, DUE) for batch in batches)
 
 
 class LatestSubscription(Subscription):
@@ -175,7 +215,7 @@ class LatestSubscription(Subscription):
                     receiver.missed[sample.channel] += 1
                 newest[sample.channel] = sample
         if newest and not receiver.closed.is_set():
-            self._ready.append(newest.pop(next(iter(newest))))
+            self._ready.put([newest.pop(next(iter(newest)))], 1)
 
 
 class Join(Source[Joined]):
@@ -211,4 +251,4 @@ class Join(Source[Joined]):
             else:
                 break
         expiries.popleft()
-        self._ready.append(joiner.pop())
+        self._ready.put([joiner.pop()], 1)

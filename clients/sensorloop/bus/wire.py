@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from sensorloop import batch as column
 from sensorloop.batch import Batch, new_rows
@@ -31,24 +32,41 @@ LENGTH = struct.Struct("<I")
 # On a lease's socket: n releases slot n, and -n releases every slot from n on, for good.
 RELEASE = struct.Struct("<q")
 
+_COLUMN_INDICES = {
+    SampleBatch.DESCRIPTOR.fields_by_name[name].number: index
+    for index, name in enumerate(COLUMN_NAMES)
+}
+_COLUMN_TAGS = [bytes([number << 3 | 2]) for number in _COLUMN_INDICES]
 _BUFFER_BYTES = 256 << 10
 
 
 def fill(message: SampleBatch, batch: Batch) -> None:
     """Writes a batch's columns, and not its payloads, into `message`."""
-    columns = batch.rows[:, : column.OFFSET].T.tolist()
-    for index, values in enumerate(columns):
-        if index <= column.PUBLISH or any(values):
-            getattr(message, COLUMN_NAMES[index]).extend(values)
+    if len(batch.rows) == 1:
+        for index, value in enumerate(batch.rows.tolist()[0][: column.OFFSET]):
+            if value or index <= column.PUBLISH:
+                getattr(message, COLUMN_NAMES[index]).append(value)
+        return
+    for index, values in enumerate(batch.rows.T[: column.OFFSET]):
+        if index <= column.PUBLISH or values.any():
+            # On the wire a packed column is a bytes field, which spares converting each number.
+            field = BytesValue(value=values.tobytes()).SerializeToString()
+            message.MergeFromString(_COLUMN_TAGS[index] + field[1:])
 
 
 def to_batch(message: SampleBatch, channel: Channel, data: memoryview) -> Batch:
     """The batch in a message that has passed `complete`."""
     count = len(message.time_ns)
+    if count == 1:
+        row = [0] * column.COLUMNS
+        for field, values in message.ListFields():
+            if (index := _COLUMN_INDICES.get(field.number)) is not None:
+                row[index] = values[0]
+        return Batch(channel, np.array([row], np.int64), data)
     rows = new_rows(count)
     for index, name in enumerate(COLUMN_NAMES):
         if values := getattr(message, name):
-            rows[:, index] = values if count > 1 else values[0]
+            rows[:, index] = values
     return Batch.packed(channel, rows, data)
 
 
@@ -59,23 +77,24 @@ def complete(message: SampleBatch, channel: Channel, size: int, counter: int, no
         raise LimitError(
             f"{channel.name}: {count} samples a batch; the limit is {MAX_BATCH_SAMPLES}"
         )
-    for name in COLUMN_NAMES:
-        if (length := len(getattr(message, name))) not in (0, count):
-            raise InvalidError(f"{channel.name}: {count} times, but {length} entries in {name}")
-    if count and not message.size:
+    columns = {f.name: values for f, values in message.ListFields() if f.number in _COLUMN_INDICES}
+    for name, values in columns.items():
+        if len(values) != count:
+            raise InvalidError(
+                f"{channel.name}: {count} times, but {len(values)} entries in {name}"
+            )
+    if count and "size" not in columns:
         message.size.extend([size // count] * count)
     sizes = message.size[:]
     for distinct in set(sizes):
         channel.check_size(distinct)
-    if sum(sizes) != size:
-        raise InvalidError(
-            f"{channel.name}: {size} bytes of payload, but sizes add to {sum(sizes)}"
-        )
-    if message.missed and np.min(message.missed) < 0:
+    if (total := sum(sizes)) != size:
+        raise InvalidError(f"{channel.name}: {size} bytes of payload, but the sizes add to {total}")
+    if "missed" in columns and min(message.missed) < 0:
         raise InvalidError(f"{channel.name}: missed cannot be negative")
-    if not message.sequence:
+    if "sequence" not in columns:
         message.sequence.extend(range(counter, counter + count))
-    if not message.publish_ns:
+    if "publish_ns" not in columns:
         message.publish_ns.extend([now_ns] * count)
 
 

@@ -23,7 +23,7 @@ INVALID_ID = (1 << 64) - 1
 
 
 class World:
-    """The latest frame. Simulators may send the host's id, lanes and stationary objects only once."""
+    """The latest frame. The host's id, lanes and stationary objects may have come only once."""
 
     def __init__(self, host_id: int | None = None) -> None:
         self._chosen_host = self._host_id = host_id

@@ -1,4 +1,4 @@
-"""Conversions between pixel formats. YUV goes through FFmpeg, which knows every matrix and range."""
+"""Conversions between pixel formats. YUV goes through FFmpeg, for its matrices and ranges."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +50,6 @@ def to_frame(channel: Channel, pixels: NDArray[Any]) -> "av.VideoFrame":
 def frame_to_bgr(
     frame: "av.VideoFrame", scaler: "av.video.reformatter.VideoReformatter | None" = None
 ) -> NDArray[Any]:
-    """(height, width, 3) uint8 BGR, by the frame's own colour tags. A `scaler` saves set-up time."""
+    """(height, width, 3) uint8 BGR, by the frame's own colour tags. A `scaler` saves time."""
     converted = scaler.reformat(frame, format="bgr24") if scaler else frame.reformat(format="bgr24")
     return converted.to_ndarray()

@@ -23,6 +23,10 @@ class Decoder:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
 
+    def follow(self, payload: memoryview, keyframe: bool, after_gap: bool) -> "Decoder":
+        """Takes note of the channel's next payload, and returns the decoder for that sample."""
+        return self
+
     def array(self, payload: memoryview) -> NDArray[Any]:
         channel = self.channel
         if channel.encoding in STILLS:

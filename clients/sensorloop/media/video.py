@@ -36,8 +36,7 @@ class VideoTrack(Decoder):
         # The group that the codec is in, and how many of its packets it has had.
         self._decoded: tuple[list[bytes] | None, int] = (None, 0)
 
-    def append(self, payload: memoryview, keyframe: bool, after_gap: bool) -> Decoder:
-        """Takes the next packet, and returns the decoder for its sample."""
+    def follow(self, payload: memoryview, keyframe: bool, after_gap: bool) -> Decoder:
         if keyframe:
             self._group, self._group_bytes = [], 0
         elif after_gap or self._group_bytes > MAX_GROUP_BYTES:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from fastcrc.crc32 import iscsi as crc32c
+from fastcrc import crc32
 
 from sensorloop.channel import BYTE_ORDERS, KINDS, Channel
+
+crc32c = crc32.iscsi
 
 MAGIC = b"ADAS-REC"
 VERSION = 2

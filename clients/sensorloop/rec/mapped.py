@@ -51,7 +51,6 @@ def read_header(path: Path, file: mmap.mmap) -> Header | None:
     if len(file) < header.blocks_start:
         return None
     if rec.crc32c(file[rec.HEADER_BYTES : header.blocks_start]) != header.descriptors_crc:
-        raise DamagedError(
-            f"{path}: the descriptors, bytes {rec.HEADER_BYTES} to {header.blocks_start}, are damaged"
-        )
+        where = f"bytes {rec.HEADER_BYTES} to {header.blocks_start}"
+        raise DamagedError(f"{path}: the descriptors, {where}, are damaged")
     return header

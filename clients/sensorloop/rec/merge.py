@@ -1,6 +1,8 @@
 """Blocks of any channels, in any order, merged into the order of time and then of arrival."""
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,14 +46,8 @@ class Run(NamedTuple):
         return rows.item(index, TIME) + self.shift_ns, rows.item(index, ARRIVAL)
 
     def count_before(self, key: Key) -> int:
-        rows = self.batch.rows
-        low, high = 0, len(rows)
-        if self.key(0) >= key or self.key(-1) < key:
-            return low if self.key(0) >= key else high
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if self.key(middle) < key else (low, middle)
-        return low
+        count = len(self.batch.rows)
+        return count if self.key(-1) < key else bisect.bisect_left(range(count), key, key=self.key)
 
 
 def merge(starts: Sequence[Key], load: Callable[[int], Run]) -> Iterator[Group]:
@@ -89,7 +85,7 @@ def merge(starts: Sequence[Key], load: Callable[[int], Run]) -> Iterator[Group]:
 def _group(runs: list[Run]) -> Group:
     times = np.concatenate([run.batch.rows[:, TIME] + run.shift_ns for run in runs])
     batches = [run.batch for run in runs]
-    if all(a.key(-1) < b.key(0) for a, b in zip(runs, runs[1:], strict=False)):
+    if all(a.key(-1) < b.key(0) for a, b in pairwise(runs)):
         return Group(batches, times, None)
     order = np.lexsort((np.concatenate([batch.rows[:, ARRIVAL] for batch in batches]), times))
     return _by_channel(batches, times, order)
@@ -121,7 +117,7 @@ def _in_rank_order(
     owners = owners[np.argsort(np.concatenate([ranks for _, ranks in blocks]))]
     cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
     taken = [0] * len(blocks)
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         owner = owners[start]
         batch, ranks = blocks[owner]
         part = slice(taken[owner], taken[owner] + stop - start)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
@@ -81,18 +81,18 @@ class Recording:
         start_ns: int | None = None,
         end_ns: int | None = None,
     ) -> Iterator[Sample]:
-        """The samples of the channels that match, in time order, from `start_ns` to before `end_ns`.
+        """The samples of the channels that match, in time order, from `start_ns` until `end_ns`.
 
-        Clocks are merged by their stored offsets. The bounds are then on the clock, of those
-        selected, that the recording met first.
+        The end is left out. Clocks are merged by their stored offsets; the bounds are then on
+        the clock, of those selected, that the recording met first.
         """
         unpacker = Unpacker()
 
-        def unpack(group: Group) -> list[Sample]:
+        def unpack(group: Group) -> Iterator[Sample]:
             samples = unpacker.merged(group.batches, group.order)
             # Video is read from its keyframe on, which may be before the start.
             early = 0 if start_ns is None else np.count_nonzero(group.times_ns < start_ns)
-            return samples[early:] if early else samples
+            return islice(samples, int(early), None) if early else samples
 
         groups = self.groups(*patterns, start_ns=start_ns, end_ns=end_ns)
         return chain.from_iterable(map(unpack, groups))

@@ -25,7 +25,7 @@ _TAIL = 0
 
 
 class Segment:
-    """Opening reads the summary alone; index blocks and samples are read when they are asked for."""
+    """Opening reads the summary alone; index blocks and samples are read when asked for."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -126,7 +126,9 @@ class Segment:
                     host_ns, clock = rec.CLOCK.unpack_from(block.body)
                     self.clock_offsets.setdefault(CLOCKS[clock - 1], host_ns - block.time_ns)
                 elif number not in self.channels:
-                    message = channel_pb2.Channel.FromString(self._block(offset, Type.CHANNEL).body)
+                    message = channel_pb2.Channel.FromString(
+                        bytes(self._block(offset, Type.CHANNEL).body)
+                    )
                     self.channels[number] = Channel.from_proto(message)
         of_channels = np.isin(self.summary["type"], (Type.SAMPLES, Type.GAP))
         if unknown := set(self.summary["channel"][of_channels].tolist()) - set(self.channels):

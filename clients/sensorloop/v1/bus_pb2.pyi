@@ -124,6 +124,7 @@ class PublishRequest(_message.Message):
     BATCHES_FIELD_NUMBER: _builtins.int
     BORROW_FIELD_NUMBER: _builtins.int
     CLOSE_FIELD_NUMBER: _builtins.int
+    RELEASED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def open(self) -> _containers.RepeatedCompositeFieldContainer[Global___PublishRequest.Open]:
         """Channels to take."""
@@ -140,6 +141,10 @@ class PublishRequest(_message.Message):
     def close(self) -> _containers.RepeatedCompositeFieldContainer[Global___PublishRequest.Close]:
         """Channels to give up."""
 
+    @_builtins.property
+    def released(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ids of slots that the caller no longer holds. These are handled first."""
+
     def __init__(
         self,
         *,
@@ -147,10 +152,11 @@ class PublishRequest(_message.Message):
         batches: _abc.Iterable[_sample_pb2.SampleBatch] | None = ...,
         borrow: _abc.Iterable[Global___PublishRequest.Borrow] | None = ...,
         close: _abc.Iterable[Global___PublishRequest.Close] | None = ...,
+        released: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "borrow", b"borrow", "close", b"close", "open", b"open"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "borrow", b"borrow", "close", b"close", "open", b"open", "released", b"released"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -341,6 +347,7 @@ class SubscribeRequest(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     POLL_FIELD_NUMBER: _builtins.int
+    RELEASED_FIELD_NUMBER: _builtins.int
     finished: _builtins.int
     """How many responses the caller has finished with. Repeating the count shows progress."""
     poll: _builtins.bool
@@ -349,16 +356,21 @@ class SubscribeRequest(_message.Message):
     def start(self) -> Global___SubscribeRequest.Start:
         """Set in the first request only."""
 
+    @_builtins.property
+    def released(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ids of slots that the caller no longer holds."""
+
     def __init__(
         self,
         *,
         start: Global___SubscribeRequest.Start | None = ...,
         finished: _builtins.int = ...,
         poll: _builtins.bool = ...,
+        released: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "poll", b"poll", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "poll", b"poll", "released", b"released", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -39,11 +39,9 @@ def _from_above(last: Mapping[str, Sample]) -> NDArray[Any]:
     detections: list[Any] = []
     for sensor in SENSORS:
         sample = last[f"{TRUTH}/{sensor['name']}"]
-        mount, data = _mount(sample), SensorData.FromString(sample.payload)
-        angles = np.radians(np.linspace(-0.5, 0.5, 32) * np.ravel(sensor["fov_deg"])[0])
-        rim = np.stack([np.cos(angles), np.sin(angles), 0 * angles], axis=1) * np.ravel(
-            sensor["range"]
-        )
+        mount, data = _mount(sample), SensorData.FromString(bytes(sample.payload))
+        angles = np.radians(np.linspace(-0.5, 0.5, 32) * sensor["fov_deg"][0])
+        rim = np.stack([np.cos(angles), np.sin(angles), 0 * angles], axis=1) * sensor["range"]
         cv2.fillPoly(canvas, [_pixels(np.vstack([rim, (0, 0, 0)]), mount)], VIEW, cv2.LINE_AA)
         for objects, colour in (data.moving_object, MOVING), (data.stationary_object, STATIONARY):
             detections += [(_pixels(c, mount), colour) for c in boxes_of(objects).corners()]

@@ -35,7 +35,7 @@ class Drive:
 
 
 class Source:
-    """Each iteration gives the same steps. Footage starts over when it runs out; a trace does not."""
+    """Each iteration gives the same steps. Footage that runs out starts over; a trace ends."""
 
     def __init__(self, drive: Drive) -> None:
         self._drive = drive
@@ -108,6 +108,6 @@ def _folder(folder: Path) -> Pictures:
         if picture is None or picture.dtype != np.uint8:
             raise InvalidError(f"{path} is not a picture with 8 bits a colour")
         if picture.shape != (shape := shape or picture.shape):
-            sizes = f"{picture.shape[1]}x{picture.shape[0]}, and {files[0].name} is {shape[1]}x{shape[0]}"
-            raise InvalidError(f"{path} is {sizes}")
+            size, first = (f"{s[1]}x{s[0]}" for s in (picture.shape, shape))
+            raise InvalidError(f"{path} is {size}, and {files[0].name} is {first}")
         yield picture

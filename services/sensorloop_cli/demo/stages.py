@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from sensorloop_cli.demo.source import Drive, Source
 from sensorloop_sim.simulator import TRUTH
 
 RECORDING = "demo"
-SENSORS = [
+SENSORS: list[dict[str, Any]] = [
     {"name": "front", "position": [3.7, 0, 0.2], "range": 120, "fov_deg": [70, 30]},
     {
         "name": "rear",
@@ -126,7 +126,7 @@ def run_replay(loop: Connection, advance: Callable[[float], None]) -> Replayed:
 
 
 def label_iou(source: Source, replayed: dict[tuple[str, int], Sample]) -> float:
-    """The mean over all label images, which are made again to compare; one that is lost counts 0."""
+    """The mean over all label images, made again to compare; one that is lost counts as 0."""
     scores = []
     for sequence, step in enumerate(source):
         for name, _, original in step.readings:

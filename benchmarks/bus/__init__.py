@@ -1,0 +1,1 @@
+"""Samples between processes on one host."""
