@@ -63,6 +63,11 @@ class DamagedError(Error):
 
     code = 15  # DATA_LOSS
 
+    def __init__(self, message: str, start: int = 0, end: int = 0) -> None:
+        """`start` and `end` are the bytes of the file that are concerned, where that is known."""
+        super().__init__(message)
+        self.start, self.end = start, end
+
 
 def error_for(code: int, message: str) -> Error:
     """The error that a gRPC status stands for."""

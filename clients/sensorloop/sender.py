@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from sensorloop import batch as column
 from sensorloop.batch import COLUMNS, ROW, Batch, Ints, new_rows
 from sensorloop.channel import Channel
-from sensorloop.errors import Error, InvalidError
+from sensorloop.errors import Error, InvalidError, LimitError
 from sensorloop.payload import Payload, as_bytes, as_column, as_table, view_of
 
 # A payload of this size travels by itself, and is not copied into a batch first.
@@ -24,6 +24,7 @@ BATCH_BYTES = 512 << 10
 BATCH_SAMPLES = 4096
 # What a sample counts for beside its payload, wherever a queue is bounded in bytes.
 ROW_BYTES = BATCH_BYTES // BATCH_SAMPLES
+MAX_DUE_AHEAD_SECONDS = 60
 
 
 class Sink(ABC):
@@ -99,6 +100,8 @@ class Sender(ABC):
         if size != self._checked_size:
             self.channel.check_size(size)
             self._checked_size = size
+        if missed or due_ns:
+            self._check_range(missed, due_ns)
         if size >= LARGE_BYTES:
             rows = self._row(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
             self._put(rows, self.stage(memoryview(data)), sequence is not None)
@@ -152,6 +155,7 @@ class Sender(ABC):
             (column.DUE, "due_ns", due_ns),
         ):
             rows[:, index] = as_column(self.channel, name, values, len(rows), or_one=True)
+        self._check_range(0, int(rows[:, column.DUE].max(initial=0)))
         rows[:, column.PUBLISH] = time.time_ns()
         batch = Batch.packed(self.channel, rows, data)
         for piece in [batch] if 0 < cost(batch) <= 2 * BATCH_BYTES else split(batch):
@@ -177,6 +181,7 @@ class Sender(ABC):
             raise InvalidError(f"{self.channel.name}: payloads vary in size, so lend needs size=")
         size = self.channel.sample_bytes if size is None else size
         self.channel.check_size(size)
+        self._check_range(0, due_ns)
         rows = self._row(size, time_ns, sequence, exposure_ns, flags, 0, due_ns)
         buffer = self.allocate(size)
         array = view_of(self.channel, buffer)
@@ -247,6 +252,12 @@ class Sender(ABC):
         except (struct.error, TypeError):
             raise self._not_integers(time_ns, sequence, exposure_ns, flags, due_ns) from None
 
+    def _check_range(self, missed: int, due_ns: int) -> None:
+        if not (isinstance(missed, int | np.integer) and missed >= 0):
+            raise InvalidError(f"{self.channel.name}: missed is a count, not {missed!r}")
+        if isinstance(due_ns, int | np.integer):
+            check_due(self.channel, due_ns)
+
     def _not_integers(self, *values: object) -> InvalidError:
         given = ", ".join(
             f"{name}={value!r}"
@@ -255,6 +266,14 @@ class Sender(ABC):
             )
         )
         return InvalidError(f"{self.channel.name}: these must be 64-bit integers: {given}")
+
+
+def check_due(channel: Channel, due_ns: int) -> None:
+    if (seconds := (due_ns - time.monotonic_ns()) / 1e9) > MAX_DUE_AHEAD_SECONDS:
+        raise LimitError(
+            f"{channel.name}: due_ns is {seconds:.0f} s ahead of the monotonic clock; "
+            f"the limit is {MAX_DUE_AHEAD_SECONDS} s"
+        )
 
 
 def cost(batch: Batch) -> int:

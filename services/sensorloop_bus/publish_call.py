@@ -31,6 +31,7 @@ class PublishCall:
         self._handled += 1
         response = pb.PublishResponse(handled=self._handled)
         moved: dict[int, Stream] = {}
+        refused: dict[int, Error] = {}
         for opening in request.open:
             try:
                 if opening.stream in self._streams:
@@ -38,8 +39,8 @@ class PublishCall:
                 stream = self._broker.open(opening, self)
                 moved[opening.stream] = self._streams[opening.stream] = stream
             except Error as error:
-                response.states.add(stream=opening.stream, failure=failure(error))
-        refused = self._forward(request.batches, moved)
+                refused[opening.stream] = error
+        self._forward(request.batches, moved, refused)
         for number, cause in refused.items():
             response.states.add(stream=number, failure=failure(cause))
             moved.pop(number, None)
@@ -64,10 +65,9 @@ class PublishCall:
             self._close(number)
 
     def _forward(
-        self, batches: Iterable[SampleBatch], moved: dict[int, Stream]
-    ) -> dict[int, Error]:
-        """Hands one request's batches to their subscribers together. Returns what was refused."""
-        refused: dict[int, Error] = {}
+        self, batches: Iterable[SampleBatch], moved: dict[int, Stream], refused: dict[int, Error]
+    ) -> None:
+        """Hands one request's batches to their subscribers together."""
         deliveries: defaultdict[Subscriber, list[Parcel]] = defaultdict(list)
         for message in batches:
             number = message.stream
@@ -91,7 +91,6 @@ class PublishCall:
             moved[number] = stream
         for subscriber, parcels in deliveries.items():
             subscriber.deliver(parcels)
-        return refused
 
     def _parcel(self, stream: Stream, message: SampleBatch) -> Parcel:
         slot = None

@@ -5,7 +5,8 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from sensorloop.channel import Channel
-from sensorloop.errors import InvalidError, LimitError
+from sensorloop.errors import InvalidError
+from sensorloop.sender import check_due
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.sample_pb2 import SampleBatch
 from sensorloop_bus.parcel import Parcel
@@ -13,8 +14,6 @@ from sensorloop_bus.parcel import Parcel
 if TYPE_CHECKING:
     from sensorloop_bus.publish_call import PublishCall
     from sensorloop_bus.subscriber import Subscriber
-
-MAX_DUE_AHEAD_NS = 60 * 10**9
 
 
 class Stream:
@@ -47,7 +46,7 @@ class Stream:
             step = f"from {self.counter} to {message.counter}"
             raise InvalidError(f"{self.channel.name}: the counter went back {step}")
         if message.due_ns or self._last_due_ns > now_ns:
-            self._order_due_times(message, now_ns)
+            self._order_due_times(message)
         message.stream = self.number
         self.counter = message.counter + parcel.samples
         self.samples += parcel.samples
@@ -96,14 +95,10 @@ class Stream:
             subscribers=[subscriber.start.client for subscriber in self.subscribers],
         )
 
-    def _order_due_times(self, message: SampleBatch, now_ns: int) -> None:
+    def _order_due_times(self, message: SampleBatch) -> None:
         """No sample overtakes an earlier one of its channel: it is due no sooner."""
         given = message.due_ns[:] or [0] * len(message.time_ns)
         _, *ordered = accumulate(given, max, initial=self._last_due_ns)
-        if ordered and ordered[-1] - now_ns > MAX_DUE_AHEAD_NS:
-            raise LimitError(
-                f"{self.channel.name}: due_ns is {(ordered[-1] - now_ns) / 1e9:.0f} s ahead of the "
-                f"bus's monotonic clock; the limit is {MAX_DUE_AHEAD_NS // 10**9} s"
-            )
-        message.due_ns[:] = ordered
-        self._last_due_ns = ordered[-1] if ordered else self._last_due_ns
+        if ordered:
+            check_due(self.channel, ordered[-1])
+            message.due_ns[:], self._last_due_ns = ordered, ordered[-1]

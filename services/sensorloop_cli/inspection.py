@@ -137,7 +137,7 @@ def _preview(sample: Sample) -> object:
 
 def _plain(value: Any) -> object:
     """JSON has no NaN."""
-    return np.where(np.isfinite(value), np.asarray(value, object), None).tolist()  # type: ignore[call-overload]
+    return np.where(np.isfinite(value), np.asarray(value).astype(object), None).tolist()  # type: ignore[call-overload]
 
 
 def _services(address: str | None) -> list[dict[str, Any]]:

@@ -76,9 +76,9 @@ class SceneSession:
                 f"{camera.name} is {camera.encoding}, and H.264 holds 8 bits; use the profile depth"
             )
         self._camera = camera
-        # YUV input keeps its own matrix and range, and so needs no conversion.
+        # YUV input keeps its own matrix and range. BT.601 is the one that decodes fastest.
         yuv = camera.encoding == "nv12"
-        matrix = (camera.color_matrix or "bt601") if yuv else "bt709"
+        matrix = (camera.color_matrix if yuv else "") or "bt601"
         levels = (camera.color_range if yuv else "") or "limited"
         self.outputs = [_derived(camera, "h264", stride=0, color_matrix=matrix, color_range=levels)]
         self._scaler = VideoReformatter()

@@ -48,17 +48,19 @@ class ReplayJob:
         self._report()
 
     def run(self) -> None:
-        context = self._context
         try:
             self._await_subscribers()
             for group in self._groups:
                 if not self._play(group):
                     break
-            # What was sent ahead plays out, so the position is that of the first sample not sent.
-            time.sleep(max(0, self._last_due_ns - time.monotonic_ns()) / 1e9)
         finally:
-            if context.stopping.is_set():
-                self._save()
+            self._close()
+
+    def _close(self) -> None:
+        # What was sent ahead plays out, so the position is that of the first sample not sent.
+        time.sleep(max(0, self._last_due_ns - time.monotonic_ns()) / 1e9)
+        if self._context.stopping.is_set():
+            self._save()
         for publisher in self._publishers.values():
             # Or the next replay's subscribers would start with this one's last latched samples.
             publisher.close(unlatch=True)

@@ -15,9 +15,10 @@ def locate(data_folder: Path, recording: str) -> Path:
         raise InvalidError("a replay needs the name or the path of a recording")
     candidates = recording_folder(data_folder, recording), data_folder / recording
     with file_errors(recording):
-        inside = [p for p in map(Path.resolve, candidates) if p.is_relative_to(data_folder)]
+        paths = [path.resolve() for path in candidates]
+        inside = [path for path in paths if path.is_relative_to(data_folder)]
         found = next((path for path in inside if path.exists()), None)
-    if not inside:
+    if not found and inside != paths:
         raise InvalidError(f"{recording} is outside the data folder {data_folder}; move it there")
     if not found:
         raise NotFoundError(f"there is no recording {recording!r} in {data_folder}")

@@ -75,7 +75,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InvalidError(f"{path}, line {line}: {error.problem}") from None
+        starred = "alias" in f"{error.context} {error.problem}"
+        cause = "a pattern that starts with * needs quotes" if starred else error.problem
+        raise InvalidError(f"{path}, line {line}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidError(f"{path}: {' '.join(str(error).split())}") from None
     except RecursionError:

@@ -36,6 +36,7 @@ class Lease:
     def __init__(self, connection: socket.socket, pool_fd: int, writable: bool) -> None:
         access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
         self._pool = mmap.mmap(pool_fd, 0, access=access)
+        self.pool_bytes = len(self._pool)
         self._socket = connection
         self._pid = os.getpid()
         # By the id of the array that all views of a slot share.

@@ -1,5 +1,6 @@
 """One subscription as batches: in order, without repeats, with every loss counted."""
 
+import math
 import queue
 import threading
 from collections import Counter
@@ -47,13 +48,14 @@ class Receiver:
         self.progress: Callable[[], object] = bool
         """Changes for as long as the caller is at work on what it has received."""
         self._endpoint, self._start = endpoint, start
-        self._report_bytes = 0 if start.latest else start.queue_bytes * REPORT_SHARE
         self._sending = threading.Lock()
         self._positions: dict[str, _Position] = {}
         self._next_links: queue.SimpleQueue[Link[SubscribeResponse] | None] = queue.SimpleQueue()
         self._link: Link[SubscribeResponse] | None = None
         self._reconnected = False
         link = self._subscribe()
+        room = min(start.queue_bytes, link.lease.pool_bytes / 4 if link.lease else math.inf)
+        self._report_bytes = 0 if start.latest else room * REPORT_SHARE
         self._adopt(link)
         try:
             if not (response := link.receive(CALL_SECONDS)):

@@ -1,4 +1,4 @@
-"""Conversions between pixel formats. YUV goes through FFmpeg, for its matrices and ranges."""
+"""Conversions between pixel formats."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,8 @@ FFMPEG_FORMATS = {
 }
 FFMPEG_MATRICES = {"": 6, "bt601": 6, "bt709": 1}
 FFMPEG_RANGES = {"": 1, "limited": 1, "full": 2}
+# Untagged video is read as BT.601, as FFmpeg does.
+_BT601_TAGS = (2, 5, 6)
 
 
 def to_bgr(channel: Channel, pixels: NDArray[Any]) -> NDArray[Any]:
@@ -51,5 +53,17 @@ def frame_to_bgr(
     frame: "av.VideoFrame", scaler: "av.video.reformatter.VideoReformatter | None" = None
 ) -> NDArray[Any]:
     """(height, width, 3) uint8 BGR, by the frame's own colour tags. A `scaler` saves time."""
-    converted = scaler.reformat(frame, format="bgr24") if scaler else frame.reformat(format="bgr24")
+    import cv2
+    from av.video.reformatter import Interpolation, VideoReformatter
+
+    layout = frame.format.name
+    usual = frame.colorspace in _BT601_TAGS and frame.color_range != FFMPEG_RANGES["full"]
+    if usual and layout in ("yuv420p", "nv12") and not (frame.width % 2 or frame.height % 2):
+        code = cv2.COLOR_YUV2BGR_NV12 if layout == "nv12" else cv2.COLOR_YUV2BGR_I420
+        return cv2.cvtColor(frame.to_ndarray(), code)
+    # Four times slower than OpenCV. FFmpeg's quick conversion is up to five levels too dark.
+    exactly = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    converted = (scaler or VideoReformatter()).reformat(
+        frame, format="bgr24", interpolation=exactly
+    )
     return converted.to_ndarray()

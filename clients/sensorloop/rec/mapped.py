@@ -41,7 +41,7 @@ def read_header(path: Path, file: mmap.mmap) -> Header | None:
         return None
     header = Header._make(rec.HEADER.unpack_from(start))
     if rec.CRC.unpack_from(start, rec.HEADER.size) != (Header.crc_of(start),):
-        raise DamagedError(f"{path}: the header, bytes 0 to {rec.HEADER_BYTES}, is damaged")
+        raise _damaged(path, "the header", 0, rec.HEADER_BYTES)
     if header.version != rec.VERSION:
         raise InvalidError(f"{path} is ADAS-REC version {header.version}; this reads {rec.VERSION}")
     if header.features:
@@ -51,6 +51,9 @@ def read_header(path: Path, file: mmap.mmap) -> Header | None:
     if len(file) < header.blocks_start:
         return None
     if rec.crc32c(file[rec.HEADER_BYTES : header.blocks_start]) != header.descriptors_crc:
-        where = f"bytes {rec.HEADER_BYTES} to {header.blocks_start}"
-        raise DamagedError(f"{path}: the descriptors, {where}, are damaged")
+        raise _damaged(path, "the descriptors", rec.HEADER_BYTES, header.blocks_start)
     return header
+
+
+def _damaged(path: Path, part: str, start: int, end: int) -> DamagedError:
+    return DamagedError(f"{path}: bytes {start} to {end}, {part}, are damaged", start, end)

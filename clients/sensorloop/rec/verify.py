@@ -67,7 +67,9 @@ class _FileCheck:
         try:
             header = read_header(self._path, self._file)
         except DamagedError as error:
-            self._report.problems.append(Problem(str(self._path), 0, rec.HEADER_BYTES, str(error)))
+            self._report.problems.append(
+                Problem(str(self._path), error.start, error.end, str(error))
+            )
             header = None
         else:
             if header is None:
