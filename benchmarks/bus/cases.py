@@ -73,7 +73,9 @@ def _frames(load: Load, ours: type[Transport] = Ours, grpc: bool = False) -> Cas
     if ours is OursInline:
         peers = {"": {"Zenoh, TCP": (ZenohTcp, slower)}}
     if grpc:
-        peers["-grpc"] = {"protobuf over gRPC": (PlainGrpc, replace(load, count=150))}
+        peers["-grpc"] = {
+            "protobuf over gRPC": (PlainGrpc, replace(load, count=min(load.count, 150)))
+        }
     return partial(_compare, (ours, load), peers)
 
 

@@ -18,7 +18,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
-    """docs/configuration.md explains each field."""
+    """docs/services.md explains each field."""
 
     port: int = Field(default=BUS_PORT, ge=1, le=65535)
     http_port: int = Field(default=HTTP_PORT, ge=0, le=65535)

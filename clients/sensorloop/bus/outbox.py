@@ -18,11 +18,12 @@ from sensorloop.errors import Error, InvalidError, UnavailableError, WaitError, 
 from sensorloop.sender import Sender, Sink, cost
 from sensorloop.v1.bus_pb2 import PublishRequest, PublishResponse
 
-# While the bus has this many requests to answer, small samples gather into batches. Once a batch
-# has shown that they come as a steady stream, they gather behind any request.
+# While the bus has this many requests to answer, samples gather for the next one. Once a request
+# has shown that they come as a steady stream, they gather behind any.
 REQUESTS_IN_FLIGHT = 4
-STREAM_SAMPLES = 16
-SLOTS_AHEAD = 2
+STREAM_SAMPLES = 3
+# A publisher keeps enough slots in hand to fill its window, within these bounds.
+LEAST_SLOTS, MOST_SLOTS = 2, 16
 SLOT_WAIT_SECONDS = 1.0
 # After a restart of the bus, subscribers get this long to come back before publishers do.
 RESUME_SECONDS = 0.5
@@ -39,6 +40,7 @@ class Outbox(Sink):
         self._streams = itertools.count(1)
         self._publishers: dict[int, Publisher] = {}
         self._borrow: list[PublishRequest.Borrow] = []
+        self._queued: list[tuple[Publisher, int, Batch]] = []
         self._sent = self._handled = 0
         self._in_flight = REQUESTS_IN_FLIGHT
         self._link: Link[PublishResponse] | None = endpoint.publish()
@@ -109,7 +111,8 @@ class Outbox(Sink):
                     self._changed.wait_for(lambda: not publisher.asked, SLOT_WAIT_SECONDS)
                 elif publisher.slots:
                     slot = publisher.slots.pop()
-                    self._ask(publisher, size, SLOTS_AHEAD - len(publisher.slots) - publisher.asked)
+                    ahead = min(max(wire.WINDOW_BYTES // size, LEAST_SLOTS), MOST_SLOTS)
+                    self._ask(publisher, size, ahead - len(publisher.slots) - publisher.asked)
                     return slot
             return None
 
@@ -122,9 +125,17 @@ class Outbox(Sink):
 
     def emit(self, group: list[tuple[Sender, Batch]]) -> None:
         ours = cast(list[tuple[Publisher, Batch]], group)
-        steady = sum([len(batch.rows) for _, batch in ours]) >= STREAM_SAMPLES
+        kept = [(p, p.keep(batch), batch) for p, batch in ours if not p.error]
+        if self._link:
+            self._queued += kept
+        if self.eager:
+            self._send_queued()
+
+    def _send_queued(self) -> None:
+        queued, self._queued = self._queued, []
+        steady = sum([len(batch.rows) for _, _, batch in queued]) >= STREAM_SAMPLES
         self._in_flight = 1 if steady else REQUESTS_IN_FLIGHT
-        self._transmit([(p, p.keep(batch), batch) for p, batch in ours if not p.error])
+        self._transmit(queued)
 
     def _transmit(self, batches: Sequence[tuple[Publisher, int, Batch]]) -> None:
         if not self._link:
@@ -174,6 +185,7 @@ class Outbox(Sink):
 
     def _flush(self, publisher: Publisher) -> None:
         self.dispatch()
+        self._send_queued()
         link, sent = self._link, self._sent
 
         def arrived() -> bool:
@@ -220,6 +232,7 @@ class Outbox(Sink):
             with self.lock:
                 self._link, self.eager = None, False
                 self._borrow.clear()
+                self._queued.clear()
                 for publisher in self._publishers.values():
                     publisher.slots, publisher.asked = [], 0
                 self._changed.notify_all()
@@ -253,7 +266,7 @@ class Outbox(Sink):
             publisher.signs_of_progress += 1
             publisher.acknowledge(state.acknowledged)
         self.eager = self._sent - self._handled < self._in_flight
-        if self.eager and self.waiting:
+        if self.eager and (self.waiting or self._queued):
             self.dispatch()
         self._changed.notify_all()
 

@@ -166,7 +166,8 @@ class Subscription(Source[Sample]):
             return
 
     def _samples(self, batches: list[Batch]) -> Iterator[Sample]:
-        return self._unpacker.merged(batches, interleave(batches) if len(batches) > 1 else None)
+        mixed = any(batch.channel is not batches[0].channel for batch in batches)
+        return self._unpacker.merged(batches, interleave(batches) if mixed else None)
 
     def _read_ahead(self) -> None:
         size = 0
