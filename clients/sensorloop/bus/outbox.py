@@ -22,7 +22,7 @@ from sensorloop.v1.bus_pb2 import PublishRequest, PublishResponse
 # has shown that they come as a steady stream, they gather behind any.
 REQUESTS_IN_FLIGHT = 4
 STREAM_SAMPLES = 3
-# A publisher keeps enough slots in hand to fill its window, within these bounds.
+# A publisher keeps one more slot in hand for each time it had to wait, up to its window.
 LEAST_SLOTS, MOST_SLOTS = 2, 16
 SLOT_WAIT_SECONDS = 1.0
 # After a restart of the bus, subscribers get this long to come back before publishers do.
@@ -106,12 +106,14 @@ class Outbox(Sink):
                     break
                 publisher.slots = [slot for slot in publisher.slots if len(slot) >= size]
                 if not publisher.slots and not last_try:
+                    publisher.waits += bool(publisher.asked)
                     self._ask(publisher, size, 1)
                     self._send(PublishRequest())
                     self._changed.wait_for(lambda: not publisher.asked, SLOT_WAIT_SECONDS)
                 elif publisher.slots:
                     slot = publisher.slots.pop()
-                    ahead = min(max(wire.WINDOW_BYTES // size, LEAST_SLOTS), MOST_SLOTS)
+                    more = min(publisher.waits, wire.WINDOW_BYTES // size, MOST_SLOTS - LEAST_SLOTS)
+                    ahead = LEAST_SLOTS + more
                     self._ask(publisher, size, ahead - len(publisher.slots) - publisher.asked)
                     return slot
             return None

@@ -32,9 +32,9 @@ class Publisher(Sender):
         self.accepted = False
         self.blocked_by = ""
         self.signs_of_progress = 0
-        # Slots that were lent ahead, and how many more have been asked for.
+        # Slots that were lent ahead, how many more were asked for, and how often they came late.
         self.slots: list[memoryview] = []
-        self.asked = 0
+        self.asked = self.waits = 0
         self._unacknowledged: deque[tuple[int, Batch]] = deque()
         self._latched: tuple[int, Batch] | None = None
 
