@@ -5,7 +5,7 @@ import zstandard
 
 import sensorloop
 from sensorloop import Calibration, Channel, Schema
-from sensorloop.media.labels import mean_iou
+from sensorloop_cli.demo.iou import mean_iou
 
 POINT = np.dtype([("xyz", "f4", 3), ("ring", "u2")], align=True)
 BGR = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)

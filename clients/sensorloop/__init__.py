@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sensorloop.errors import (
+    CodecError,
     ConflictError,
     DamagedError,
     DecodeError,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from sensorloop.bus.subscription import Subscription
     from sensorloop.channel import Calibration, Channel, Schema
     from sensorloop.join import Joined
+    from sensorloop.media.palette import Palette
     from sensorloop.rec.recording import Recording
     from sensorloop.rec.writer import Writer
     from sensorloop.sample import Flag, Sample
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Calibration",
     "Channel",
+    "CodecError",
     "ConflictError",
     "Connection",
     "DamagedError",
@@ -40,6 +43,7 @@ __all__ = [
     "Joined",
     "LimitError",
     "NotFoundError",
+    "Palette",
     "Publisher",
     "Recording",
     "Sample",
@@ -61,6 +65,7 @@ _MODULES = {
     "Connection": "bus.connection",
     "Flag": "sample",
     "Joined": "join",
+    "Palette": "media.palette",
     "Publisher": "bus.publisher",
     "Recording": "rec.recording",
     "Sample": "sample",

@@ -15,6 +15,7 @@ from sensorloop.encodings import (
     MAX_PAYLOAD_BYTES,
     PICTURES,
     PIXEL_FORMATS,
+    VIDEO,
 )
 from sensorloop.errors import Error, InvalidError, LimitError
 from sensorloop.v1 import channel_pb2 as pb
@@ -69,6 +70,7 @@ class Channel:
     pixel_format: str = ""
     color_matrix: str = ""
     color_range: str = ""
+    palette: bytes = field(default=b"", repr=False)
     dtype: np.dtype[Any] | None = None
     calibration: Calibration | None = None
     schema: Schema | None = None
@@ -83,10 +85,15 @@ class Channel:
         self._choose("kind", KINDS)
         self._choose("clock", CLOCKS)
         self._choose("byte_order", BYTE_ORDERS)
-        self._choose("color_matrix", ("", "bt601", "bt709"))
+        video = self.encoding in VIDEO
+        self._choose("color_matrix", ("", "bt601", "bt709", "identity" if video else ""))
         self._choose("color_range", ("", "limited", "full"))
-        self._choose("pixel_format", tuple(PIXEL_FORMATS) if self.encoding == "zstd" else ("",))
+        formats = (
+            tuple(PIXEL_FORMATS) if self.encoding == "zstd" else ("", "mono8" if video else "")
+        )
+        self._choose("pixel_format", formats)
         try:
+            object.__setattr__(self, "palette", bytes(self.palette))
             self._check_records()
             self._check_calibration()
             size = self.to_proto().ByteSize()
@@ -99,6 +106,8 @@ class Channel:
             )
         if not 0 <= self.rate_hz < math.inf:
             raise self._invalid(f"rate_hz is {self.rate_hz}")
+        if len(self.palette) % 3:
+            raise self._invalid("a palette has three bytes for each colour")
         if self.plain_format:
             self._check_picture()
 
@@ -116,7 +125,9 @@ class Channel:
     @property
     def plain_format(self) -> str:
         """The pixel format of a plain or zstd picture; empty for anything else."""
-        return self.encoding if self.encoding in PIXEL_FORMATS else self.pixel_format
+        if self.encoding == "zstd":
+            return self.pixel_format
+        return self.encoding if self.encoding in PIXEL_FORMATS else ""
 
     @cached_property
     def pixel_dtype(self) -> np.dtype[Any]:

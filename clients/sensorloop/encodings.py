@@ -25,6 +25,6 @@ PIXEL_FORMATS = {
     "mono32f": PixelFormat("float32", 1),
 }
 VIDEO = ("h264", "hevc")
-STILLS = ("jpeg", "png")
+STILLS = ("jpeg", "png", "exr")
 PICTURES = (*PIXEL_FORMATS, *VIDEO, *STILLS, "zstd")
 ENCODINGS = (*PICTURES, "struct", "protobuf", "json", "cdr", "ros1", "raw")

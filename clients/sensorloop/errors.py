@@ -40,10 +40,14 @@ class LimitError(Error):
     code = 8  # RESOURCE_EXHAUSTED
 
 
-class DecodeError(Error):
-    """A payload cannot be turned into the right array."""
+class CodecError(Error):
+    """A codec, or the hardware that was demanded for it, cannot do its work."""
 
     code = 9  # FAILED_PRECONDITION
+
+
+class DecodeError(CodecError):
+    """A payload cannot be turned into the right array."""
 
 
 class StorageError(Error):

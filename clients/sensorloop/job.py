@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from sensorloop.errors import InvalidError
 from sensorloop.services import JOB_SERVICES
 from sensorloop.v1.job_pb2 import Job
+
+M = TypeVar("M", bound=Message)
 
 # A job's name is also the name of a file, and of a recording.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
@@ -42,8 +45,12 @@ def _parse(description: Mapping[str, Any]) -> Job:
         settings = fields[work] = fields[work] or {}
         if isinstance(settings, Mapping) and isinstance(settings.get("channels"), str):
             fields[work] = {**settings, "channels": [settings["channels"]]}
+    return parse(fields, Job(), f"the job {fields.get('name', '')!r}")
+
+
+def parse(fields: Mapping[str, Any], message: M, what: str) -> M:
+    """Fills in `message`. An error starts with `what`."""
     try:
-        return json_format.ParseDict(fields, Job())
+        return json_format.ParseDict(dict(fields), message)
     except (json_format.ParseError, TypeError, AttributeError) as error:
-        cause = " ".join(str(error).split())
-        raise InvalidError(f"the job {fields.get('name', '')!r}: {cause}") from None
+        raise InvalidError(f"{what}: {' '.join(str(error).split())}") from None

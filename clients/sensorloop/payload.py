@@ -27,6 +27,21 @@ def pixels_of(channel: Channel, data: memoryview) -> NDArray[Any]:
     return rows[:, : channel.row_bytes].view(channel.pixel_dtype).reshape(channel.pixel_shape)
 
 
+def as_pixels(channel: Channel, frame: Payload) -> NDArray[Any]:
+    """A plain picture, given as an array or as its payload, in the declared shape and type."""
+    if not isinstance(frame, np.ndarray) or _is_bytes(frame):
+        data = as_bytes(channel, frame)
+        channel.check_size(len(data))
+        return pixels_of(channel, data)
+    shape, dtype = channel.pixel_shape, channel.pixel_dtype
+    if frame.shape not in (shape, (*shape, 1)) or frame.dtype.type != dtype.type:
+        raise InvalidError(
+            f"{channel.name}: a {channel.width}x{channel.height} {channel.encoding} frame is "
+            f"{dtype.name} of shape {shape}, not {frame.dtype.name} of shape {frame.shape}"
+        )
+    return frame.astype(dtype, copy=False).reshape(shape)
+
+
 def as_bytes(channel: Channel, payload: Payload) -> memoryview:
     """The bytes of one payload. An array has to fit the channel's layout, if it declares one."""
     if isinstance(payload, np.ndarray | np.generic):
@@ -78,18 +93,13 @@ def _laid_out(channel: Channel, array: NDArray[Any]) -> NDArray[Any]:
         raise InvalidError(f"{channel.name}: an array of Python objects has no bytes to send")
     if channel.dtype is not None:
         return _as_records(channel, channel.dtype, array)
-    if not channel.sample_bytes or (array.ndim == 1 and array.dtype == np.uint8):
+    if not channel.sample_bytes or _is_bytes(array):
         return array
-    shape, dtype = channel.pixel_shape, channel.pixel_dtype
-    if array.shape not in (shape, (*shape, 1)) or array.dtype.type != dtype.type:
-        raise InvalidError(
-            f"{channel.name}: a {channel.width}x{channel.height} {channel.encoding} frame is "
-            f"{dtype.name} of shape {shape}, not {array.dtype.name} of shape {array.shape}"
-        )
+    array = as_pixels(channel, array)
     if channel.stride <= channel.row_bytes:
-        return array.astype(dtype, copy=False)
+        return array
     padded = np.zeros(channel.sample_bytes, np.uint8)
-    pixels_of(channel, padded.data)[...] = array.reshape(shape)
+    pixels_of(channel, padded.data)[...] = array
     return padded
 
 
@@ -111,6 +121,10 @@ def _as_records(channel: Channel, dtype: np.dtype[Any], array: NDArray[Any]) -> 
     raise InvalidError(
         f"{channel.name}: records are {dtype}, not {array.dtype} of shape {array.shape}"
     )
+
+
+def _is_bytes(array: NDArray[Any]) -> bool:
+    return array.ndim == 1 and array.dtype == np.uint8
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:

@@ -50,7 +50,8 @@ class Broker:
             first.call.give_up(first)
         if len(self._streams) >= MAX_CHANNELS:
             raise LimitError(f"{name}: the bus has {MAX_CHANNELS} channels, its limit")
-        self._orphans.pop(name, None)
+        if orphan := self._orphans.pop(name, None):
+            orphan.drop_retained()
         self._streams[name] = stream
         for subscriber in self._subscribers:
             if subscriber.wants(stream):
@@ -63,11 +64,11 @@ class Broker:
         subscribers, stream.subscribers = stream.subscribers, []
         for subscriber in subscribers:
             subscriber.forget(stream)
-        if stream.latched and not unlatch:
+        if stream.channel.latched and stream.retained and not unlatch:
             self._orphans[stream.channel.name] = stream
             self._bound_orphans()
         else:
-            stream.latched = None
+            stream.drop_retained()
 
     def subscribe(self, start: pb.SubscribeRequest.Start, peer: Peer) -> Subscriber:
         for what, count, limit in (
@@ -107,11 +108,11 @@ class Broker:
         return [*self._orphans.values(), *self._streams.values()]
 
     def _bound_orphans(self) -> None:
-        size = sum(stream.latched.size for stream in self._orphans.values() if stream.latched)
+        size = sum(stream.retained_bytes for stream in self._orphans.values())
         while size > MAX_ORPHAN_BYTES or len(self._orphans) > MAX_ORPHANS:
             oldest = self._orphans.pop(next(iter(self._orphans)))
-            size -= oldest.latched.size if oldest.latched else 0
-            oldest.latched = None
+            size -= oldest.retained_bytes
+            oldest.drop_retained()
             log.warning("dropped the latched sample of %s to make room", oldest.channel.name)
 
     def _refuse_cycle(self, start: pb.SubscribeRequest.Start) -> None:

@@ -5,12 +5,16 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from sensorloop.bus.wire import COLUMN_NAMES
+from sensorloop.sample import Flag
 from sensorloop.sender import ROW_BYTES
 from sensorloop.v1.sample_pb2 import SampleBatch
 from sensorloop_bus.pool import Slot
 
 if TYPE_CHECKING:
     from sensorloop_bus.stream import Stream
+
+# The most video that is kept since a keyframe, for a subscriber that has yet to get that keyframe.
+MAX_RUN_BYTES = 32 << 20
 
 
 class Parcel(NamedTuple):
@@ -44,11 +48,40 @@ class Parcel(NamedTuple):
             yield Parcel(self.stream, message, size, self.slot, self.start + start)
             start += size
 
-    def last(self) -> "Parcel":
-        return next(self.parts([self.samples - 1, self.samples]))
+    def tail(self, first: int) -> "Parcel":
+        return next(self.parts([first, self.samples]))
 
-    def last_copied_out(self) -> "Parcel":
-        last = self.last()
-        if last.slot:
-            last.message.payload = last.slot.read(last.start, last.size)
-        return Parcel(self.stream, last.message, last.size)
+    def copied_out(self, first: int) -> "Parcel":
+        """The samples from `first` on, in memory of their own."""
+        tail = self.tail(first)
+        if tail.slot:
+            tail.message.payload = tail.slot.read(tail.start, tail.size)
+        return Parcel(self.stream, tail.message, tail.size)
+
+    def last_start(self) -> int | None:
+        """The last sample that a subscriber can start with: in video, a keyframe."""
+        if not self.stream.is_video:
+            return self.samples - 1 if self.samples else None
+        flags = enumerate(self.message.flags)
+        return max((index for index, bits in flags if bits & Flag.KEYFRAME), default=None)
+
+
+class Run:
+    """A channel's last sample, with those before it that it cannot be decoded without."""
+
+    def __init__(self) -> None:
+        self.parcels: list[Parcel] = []
+        self.cost = 0
+
+    def add(self, parcel: Parcel, copy: bool) -> None:
+        """With `copy` it holds no shared memory."""
+        start = parcel.last_start()
+        if start is not None or self.cost > MAX_RUN_BYTES:
+            self.parcels, self.cost = [], 0
+        if parcel.samples:
+            self.parcels.append((parcel.copied_out if copy else parcel.tail)(start or 0))
+            self.cost += self.parcels[-1].cost
+
+    @property
+    def can_start(self) -> bool:
+        return bool(self.parcels) and self.parcels[0].last_start() is not None

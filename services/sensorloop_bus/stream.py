@@ -5,11 +5,12 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from sensorloop.channel import Channel
+from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError
 from sensorloop.sender import check_due
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.sample_pb2 import SampleBatch
-from sensorloop_bus.parcel import Parcel
+from sensorloop_bus.parcel import Parcel, Run
 
 if TYPE_CHECKING:
     from sensorloop_bus.publish_call import PublishCall
@@ -31,7 +32,8 @@ class Stream:
         """None once the publisher has gone."""
         self.counter = self.acknowledged = opening.counter
         self.subscribers: list[Subscriber] = []
-        self.latched: Parcel | None = None
+        self.is_video = self.channel.encoding in VIDEO
+        self._run = Run()
         self.blocked_by = ""
         self.unacknowledged_bytes = 0
         self.samples = self.payload_bytes = self.dropped = 0
@@ -51,8 +53,20 @@ class Stream:
         self.counter = message.counter + parcel.samples
         self.samples += parcel.samples
         self.payload_bytes += parcel.size
-        if self.channel.latched and parcel.samples:
-            self.latched = parcel.last_copied_out()
+        if self.channel.latched or self.is_video:
+            self._run.add(parcel, copy=True)
+
+    @property
+    def retained(self) -> list[Parcel]:
+        """What a late subscriber starts with: a latched sample, or video since its keyframe."""
+        return list(self._run.parcels) if self._run.can_start else []
+
+    @property
+    def retained_bytes(self) -> int:
+        return self._run.cost
+
+    def drop_retained(self) -> None:
+        self._run = Run()
 
     def await_room(self, parcel: Parcel, places: list[tuple["Subscriber", int]]) -> None:
         self._unacknowledged.append((parcel.message.counter + parcel.samples, parcel.cost, places))

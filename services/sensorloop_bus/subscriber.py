@@ -8,7 +8,7 @@ from sensorloop.channel import matches
 from sensorloop.errors import UnavailableError
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.sample_pb2 import SampleBatch
-from sensorloop_bus.parcel import Parcel
+from sensorloop_bus.parcel import Parcel, Run
 from sensorloop_bus.peer import OVERRUN_BYTES, Peer
 from sensorloop_bus.timetable import Timetable
 
@@ -35,7 +35,7 @@ class Subscriber:
         self._finished_bytes = self._finished_responses = 0
         self._unfinished: deque[int] = deque()
         self._timetable = Timetable(start.early, self._keep_newest if start.latest else self._send)
-        self._newest: dict[Stream, Parcel] = {}
+        self._newest: dict[Stream, Run] = {}
         self._behind: set[Stream] = set()
         self._most_streams = 1
         self._closed = False
@@ -49,22 +49,25 @@ class Subscriber:
         return not own and matches(stream.channel.name, self.start.patterns)
 
     def announce(self, streams: list["Stream"]) -> None:
-        """Sends one response that introduces `streams`, and then their latched samples."""
+        """Sends one response that introduces `streams`, and then what they have retained."""
         response = pb.SubscribeResponse()
+        retained: list[Parcel] = []
         for stream in streams:
+            parcels = stream.retained
+            retained += parcels
             self.streams.add(stream)
             stream.subscribers.append(self)
             response.announcements.add(
                 stream=stream.number,
                 channel=stream.opening.channel,
                 epoch=stream.opening.epoch,
-                counter=stream.latched.message.counter if stream.latched else stream.counter,
+                counter=parcels[0].message.counter if parcels else stream.counter,
             )
         self._most_streams = max(self._most_streams, len(self.streams))
         size = response.ByteSize()
         self.admitted += size
         self._respond(response, size)
-        self._force([stream.latched for stream in streams if stream.latched])
+        self._force(retained)
 
     def forget(self, stream: "Stream") -> None:
         self.streams.discard(stream)
@@ -101,7 +104,8 @@ class Subscriber:
         if self._behind and self.backlog <= self._limit // 2:
             # What was lost last has no later sample to report it.
             behind, self._behind = self._behind, set()
-            self._force([stream.latched or stream.marker() for stream in behind])
+            latched = [p for stream in behind if stream.channel.latched for p in stream.retained]
+            self._force([*latched, *(stream.marker() for stream in behind)])
         if poll or not self._unfinished:
             self._send_newest()
         if poll:
@@ -141,17 +145,17 @@ class Subscriber:
                 self._send_newest()
                 self._send([parcel])
                 continue
-            last = parcel.last()
-            replaced = self._newest.get(parcel.stream)
-            self._finished_bytes += parcel.cost - last.cost + (replaced.cost if replaced else 0)
-            self._newest[parcel.stream] = last
+            run = self._newest.setdefault(parcel.stream, Run())
+            self._finished_bytes += run.cost + parcel.cost
+            run.add(parcel, copy=parcel.stream.is_video)
+            self._finished_bytes -= run.cost
         if not self._unfinished:
             self._send_newest()
 
     def _send_newest(self) -> None:
         if self._newest:
             newest, self._newest = self._newest, {}
-            self._send(list(newest.values()))
+            self._send([parcel for run in newest.values() for parcel in run.parcels])
 
     def _send(self, parcels: list[Parcel]) -> None:
         for run in wire.in_messages(parcels, lambda parcel: parcel.cost):

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 import numpy as np
+from google.protobuf.json_format import MessageToDict
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import sensorloop
@@ -18,6 +19,7 @@ from sensorloop.errors import UnavailableError
 from sensorloop.sample import Flag, Sample
 from sensorloop.services import SERVICES
 from sensorloop_cli.output import (
+    backend_text,
     describe,
     encoding_text,
     print_json,
@@ -40,8 +42,16 @@ def status(address: str | None, wait: float, as_json: bool) -> None:
         time.sleep(RETRY_SECONDS)
     services = _services(address)
     missing = [service["name"] for service in services if not service["ready"]]
+    encoder = None
+    with suppress(UnavailableError), sensorloop.connect(address) as loop:
+        encoder = loop.encoder_status()
     if as_json:
-        print_json({"ready": not missing, "services": services})
+        options = {
+            "preserving_proto_field_name": True,
+            "always_print_fields_with_no_presence": True,
+        }
+        details = encoder and MessageToDict(encoder, **options)  # type: ignore[arg-type]
+        print_json({"ready": not missing, "services": services, "encoder": details})
     else:
         print_table(
             ["service", "state", "address", ">pid", "version"],
@@ -52,6 +62,10 @@ def status(address: str | None, wait: float, as_json: bool) -> None:
                 for s in services
             ],
         )
+    if encoder and not as_json:
+        print(printable(f"\nvideo is encoded {backend_text(encoder.backend)}"))
+        for session in sorted(encoder.sessions, key=lambda session: session.camera):
+            print(printable(f"  {session.camera}: {session.codec} {backend_text(session.backend)}"))
     if missing:
         raise UnavailableError(f"not ready: {', '.join(missing)}")
 

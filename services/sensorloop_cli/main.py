@@ -37,6 +37,7 @@ Patterns = Annotated[
 Rec = Annotated[
     str, Argument(metavar="REC", help="A file, a folder of segments, or a recording's name.")
 ]
+Force = Annotated[bool, Option("--force", help="Overwrite files that exist.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once, and leave the job running.")]
 
 
@@ -97,7 +98,7 @@ def demo(
     labels: Annotated[Path | None, Option(metavar="DIR", help="The front camera's labels.")] = None,
     host_id: Annotated[int | None, Option(min=0, help="For a trace that names no host.")] = None,
     seed: Annotated[int, Option(min=0, help="For traffic and sensor noise.")] = 0,
-    force: Annotated[bool, Option("--force", help="Overwrite an earlier demo's files.")] = False,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Publish, encode, sense, record and replay a drive, and compare both ends."""
@@ -221,6 +222,55 @@ def verify(rec: Rec, address: Address = None, json: Json = False) -> None:
     from sensorloop_cli import recordings
 
     recordings.check(recordings.find(rec, address), json)
+
+
+@app.command()
+def encode(
+    source: Annotated[Path, Argument(metavar="SRC", help="A video, or a folder of pictures.")],
+    out: Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The recording.")],
+    profile: Annotated[str, Option(help="scene, labels, depth or infrared.")] = "scene",
+    codec: Annotated[
+        str, Option(help="h264, hevc or jpeg; when exact, zstd, hevc, png or exr.")
+    ] = "",
+    qp: Annotated[int | None, Option(help="1 to 51; lower is better. Default: 23.")] = None,
+    bit_rate: Annotated[int | None, Option(help="Bits a second, instead of --qp.")] = None,
+    gop: Annotated[
+        int | None, Option(help="Frames from keyframe to keyframe. Default: 30.")
+    ] = None,
+    quality: Annotated[int | None, Option(help="For jpeg: 1 to 100. Default: 85.")] = None,
+    preset: Annotated[str, Option(help="P1 (fastest) to P7 (smallest).")] = "",
+    backend: Annotated[str, Option(help="auto, nvenc or software.")] = "",
+    lossy: Annotated[
+        bool, Option("--lossy", help="Labels as 4:2:0 video; needs --palette.")
+    ] = False,
+    palette: Annotated[Path | None, Option(metavar="FILE", help="seg_rgbs.txt, or JSON.")] = None,
+    channel: Annotated[str, Option(help="The channel's name.")] = "camera",
+    fps: Annotated[float | None, Option(help="Default: the video's own times, or 30.")] = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Encode a video or a folder of pictures into a recording."""
+    from sensorloop_cli.encode import encode
+
+    settings = {"profile": profile, "codec": codec, "qp": qp, "bit_rate": bit_rate, "gop": gop}
+    settings |= {"quality": quality, "preset": preset, "backend": backend, "lossy": lossy}
+    encode(source, out, channel, fps, palette, settings, force, json)
+
+
+@app.command()
+def export(
+    rec: Rec,
+    out: Annotated[Path, Option("--output", "-o", metavar="OUT", help="X.mp4, X.png or a folder.")],
+    channel: Annotated[str, Option(help="The camera, where there are several.")] = "*",
+    force: Force = False,
+    address: Address = None,
+    json: Json = False,
+) -> None:
+    """Write a camera channel as an MP4 file, or as PNG files."""
+    from sensorloop_cli import recordings
+    from sensorloop_cli.export import export
+
+    export(recordings.find(rec, address), out, channel, force, json)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from rich.console import Console
 
 if TYPE_CHECKING:
     from sensorloop.channel import Channel
+    from sensorloop.v1.encoder_pb2 import Backend
 
 
 def printable(text: str) -> str:
@@ -61,6 +62,14 @@ def encoding_text(channel: "Channel") -> str:
     size = f"{channel.width}x{channel.height}" if channel.width else ""
     details = channel.pixel_format, size, channel.schema.name if channel.schema else ""
     return " ".join(filter(None, (channel.encoding, *details)))
+
+
+def backend_text(backend: "Backend") -> str:
+    return (
+        f"on NVENC, GPU {backend.gpu}"
+        if backend.name == "nvenc"
+        else f"in software: {backend.detail}"
+    )
 
 
 def size_text(size: float) -> str:

@@ -1,24 +1,47 @@
 """Encoding channels on the bus."""
 
-from sensorloop.channel import as_patterns
+from sensorloop.channel import Channel, as_patterns
 from sensorloop.encodings import PIXEL_FORMATS
 from sensorloop.errors import InvalidError
-from sensorloop_encoder.sessions import encoding_of, open_session
+from sensorloop.sample import Flag, Sample
+from sensorloop_encoder.encoder import DEFAULT_SUFFIX, Encoder, Stream
+from sensorloop_encoder.session import MISHAPS
 from sensorloop_runtime.job_context import JobContext
-from sensorloop_runtime.transform import Transform
+from sensorloop_runtime.transform import Result, Transform
 
 
-def start(context: JobContext) -> Transform:
+class CameraSession:
+    def __init__(self, stream: Stream, context: JobContext) -> None:
+        self._stream, self._context = stream, context
+        self._reason = ""
+
+    def process(self, sample: Sample, after_gap: bool) -> list[Result]:
+        # Subscribers stop decoding at a gap, and a keyframe lets them go on at once.
+        packet = self._stream.encode(sample.payload, keyframe=after_gap)
+        before, self._reason = self._reason, packet.backend.reason
+        if self._reason != before and self._reason in MISHAPS:
+            self._context.note(f"{sample.channel} went to software: {packet.backend.detail}")
+        return [Result(packet.channel, packet.payload, Flag.KEYFRAME if packet.keyframe else 0)]
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def start(encoder: Encoder, context: JobContext) -> Transform:
     job = context.job.encode
     if not job.channels:
         raise InvalidError("an encode job needs channels")
-    encoding = encoding_of(job.settings)
-    patterns = as_patterns(list(job.channels))
+    plan, patterns = encoder.plan(job.settings), as_patterns(list(job.channels))
+    suffix = Channel(job.suffix or DEFAULT_SUFFIX, "raw").name
+
+    def open_session(camera: Channel) -> CameraSession:
+        return CameraSession(encoder.stream(camera, plan, f"{camera.name}/{suffix}"), context)
+
     return Transform(
         context,
         inputs=patterns,
-        outputs=[f"{pattern}/{encoding}" for pattern in patterns],
-        open_session=lambda camera: open_session(camera, job.settings),
+        outputs=[f"{pattern}/{suffix}" for pattern in patterns],
+        open_session=open_session,
         # A pattern may well match a camera's other channels too; a name is meant as it stands.
         wanted=lambda channel: channel.encoding in PIXEL_FORMATS or channel.name in patterns,
     )

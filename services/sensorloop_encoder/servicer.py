@@ -3,55 +3,79 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from prometheus_client import REGISTRY
+
+from sensorloop import aio
 from sensorloop.bus import wire
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
 from sensorloop.sample import Unpacker
 from sensorloop.v1 import encoder_pb2 as pb
 from sensorloop.v1 import encoder_pb2_grpc as rpc
-from sensorloop.v1.sample_pb2 import SampleBatch
 from sensorloop_encoder import job
-from sensorloop_encoder.sessions import open_session
+from sensorloop_encoder.encoder import Encoder
+from sensorloop_encoder.images import Images
+from sensorloop_encoder.metrics import EncoderMetrics
+from sensorloop_encoder.responses import encoded
 from sensorloop_runtime.host import Host
 from sensorloop_runtime.job_servicer import offer_jobs
 from sensorloop_runtime.status import Context
-from sensorloop_runtime.transform import derived_flags
 
 
 class EncoderServicer(rpc.EncoderServiceServicer):
+    def __init__(self, encoder: Encoder, images: Images) -> None:
+        self._encoder, self._images = encoder, images
+
     async def Encode(
         self, requests: AsyncIterator[pb.EncodeRequest], _: Context
     ) -> AsyncIterator[pb.EncodeResponse]:
-        session, unpacker, counter = None, Unpacker(), 0
-        async for request in requests:
-            if session is None:
-                if not request.HasField("channel"):
-                    raise InvalidError("the first request has to set channel")
-                camera = Channel.from_proto(request.channel)
-                session = open_session(camera, request.settings)
-                output = session.outputs[0].to_proto()
-            data = memoryview(request.batch.payload)
-            wire.complete(request.batch, camera, len(data), counter, time.time_ns())
-            for frame in unpacker.samples(wire.to_batch(request.batch, camera, data)):
-                [(packet, flags)] = await asyncio.to_thread(
-                    session.process, frame, frame.missed > 0
-                )
-                batch = SampleBatch(
-                    counter=counter,
-                    time_ns=[frame.time_ns],
-                    sequence=[frame.sequence],
-                    publish_ns=[time.time_ns()],
-                    exposure_ns=[frame.exposure_ns],
-                    flags=[derived_flags(frame, flags)],
-                    missed=[frame.missed],
-                    size=[len(packet)],
-                    payload=packet,
-                )
-                counter += 1
-                yield pb.EncodeResponse(channel=output, batch=batch)
+        requests = aiter(requests)
+        if not (request := await anext(requests, None)):
+            return
+        if not request.HasField("channel"):
+            raise InvalidError("the first request has to set channel")
+        camera, unpacker, counter = Channel.from_proto(request.channel), Unpacker(), 0
+        stream = self._encoder.stream(camera, request.settings)
+        # A thread of its own: when the call is cancelled, the close waits for the frame in hand.
+        thread = ThreadPoolExecutor(1, "encode")
+        try:
+            while request:
+                data = memoryview(request.batch.payload)
+                wire.complete(request.batch, camera, len(data), counter, time.time_ns())
+                for frame in unpacker.samples(wire.to_batch(request.batch, camera, data)):
+                    yield await asyncio.wrap_future(
+                        thread.submit(encoded, stream, frame, frame.missed > 0)
+                    )
+                    counter += 1
+                request = await anext(requests, None)
+        finally:
+            closed = thread.submit(stream.close)
+            thread.shutdown(wait=False)
+            await asyncio.shield(asyncio.wrap_future(closed))
+
+    async def GetImages(self, request: pb.GetImagesRequest, _: Context) -> pb.GetImagesResponse:
+        return await self._images.get(request)
+
+    async def GetEncoderStatus(
+        self, request: pb.GetEncoderStatusRequest, _: Context
+    ) -> pb.GetEncoderStatusResponse:
+        return self._encoder.status()
 
 
 async def install(host: Host) -> None:
-    host.offer(rpc.add_EncoderServiceServicer_to_server, EncoderServicer(), pb.DESCRIPTOR)
-    await offer_jobs(host, job.start)
+    config = host.settings.encoder
+    encoder = await asyncio.to_thread(Encoder, config)
+    host.resources.push_async_callback(asyncio.to_thread, encoder.close)
+    loop = await host.resources.enter_async_context(
+        aio.connect(host.settings.address, name="encoder")
+    )
+    images = Images(encoder, loop, config.idle_seconds)
+    host.resources.push_async_callback(images.close)
+    REGISTRY.register(EncoderMetrics(encoder))
+    host.offer(
+        rpc.add_EncoderServiceServicer_to_server, EncoderServicer(encoder, images), pb.DESCRIPTOR
+    )
+    await offer_jobs(host, partial(job.start, encoder))

@@ -11,6 +11,7 @@ from sensorloop.sample import Sample
 from sensorloop.v1.osi_pb2 import Rig
 from sensorloop_osi.ideal import IdealSensor
 from sensorloop_osi.rig import sensors_of
+from sensorloop_runtime.transform import Result
 
 
 class RigSession:
@@ -37,7 +38,7 @@ class ChannelSession(RigSession):
         holds = truth.schema.name if truth.schema else truth.encoding
         if holds not in (expected, "protobuf", "raw"):
             raise InvalidError(f"{truth.name} holds {holds}, not {expected}")
-        self.outputs = [
+        self._outputs = [
             Channel(
                 f"{truth.name}/{sensor.name}",
                 "protobuf",
@@ -53,5 +54,8 @@ class ChannelSession(RigSession):
             for sensor in self.sensors
         ]
 
-    def process(self, sample: Sample, after_gap: bool) -> list[tuple[bytes, int]]:
-        return [(data, 0) for data in self.sense(sample.payload)]
+    def process(self, sample: Sample, after_gap: bool) -> list[Result]:
+        return list(map(Result, self._outputs, self.sense(sample.payload)))
+
+    def close(self) -> None:
+        """It holds nothing but memory."""

@@ -17,6 +17,19 @@ MAX_FILE_BYTES = 1 << 20
 LOOPBACK = "127.0.0.1"
 
 
+def _lower(value: object) -> str:
+    return str(value).lower()
+
+
+class EncoderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
+    """docs/encoder.md explains each field."""
+
+    backend: Annotated[Literal["auto", "nvenc", "software"], BeforeValidator(_lower)] = "auto"
+    gpus: list[pydantic.NonNegativeInt] | None = None
+    max_sessions: int = Field(default=64, ge=1, le=4096)
+    idle_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
+
+
 class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     """docs/services.md explains each field."""
 
@@ -24,9 +37,10 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     http_port: int = Field(default=HTTP_PORT, ge=0, le=65535)
     data: Path = Field(default_factory=default_data_folder, validate_default=True)
     shared_memory_mib: int = Field(default=2048, ge=16, le=1 << 20)
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
-    ] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = (
+        "info"
+    )
+    encoder: EncoderConfig = EncoderConfig()
     jobs: list[dict[str, Any]] = []
 
     @property
@@ -60,7 +74,8 @@ def load_settings(path: Path | None, **overrides: object) -> Settings:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] == "extra_forbidden":
-            cause = f"no such setting; there are {', '.join(Settings.model_fields)}"
+            known = Settings.model_fields if len(first["loc"]) == 1 else EncoderConfig.model_fields
+            cause = f"no such setting; there are {', '.join(known)}"
         where = ".".join(map(str, first["loc"]))
         raise InvalidError(f"{path or 'settings'}: {where}: {cause}") from None
 

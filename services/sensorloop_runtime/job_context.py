@@ -40,7 +40,7 @@ class Output:
 
 
 class JobContext:
-    """The job's thread writes it; any thread may read `status`."""
+    """The job's threads write it; any thread may read `status`."""
 
     def __init__(
         self,
@@ -59,6 +59,7 @@ class JobContext:
         self.stopping = threading.Event()
         self.state = pb.JOB_STATE_RUNNING
         self.message = ""
+        self._waits: dict[int, str] = {}
         self.outputs: defaultdict[str, Output] = defaultdict(Output)
         self.loop = sensorloop.connect(
             settings.address, job=f"{service} job {job.name}", stall_seconds=STALL_SECONDS
@@ -83,18 +84,19 @@ class JobContext:
 
     def insist(self, send: Callable[[], T]) -> T:
         """Waits on where a publisher would give up, and says so, unless the job is stopping."""
-        before = self.message
-        while True:
-            try:
-                result = send()
-            except (WaitError, UnavailableError) as error:
-                if self.stopping.is_set():
-                    raise
-                self.note(f"waiting: {error}")
-                self.stopping.wait(STOP_CHECK_SECONDS)
-            else:
-                self.message = before
-                return result
+        try:
+            while True:
+                try:
+                    return send()
+                except (WaitError, UnavailableError) as error:
+                    if self.stopping.is_set():
+                        raise
+                    if threading.get_ident() not in self._waits:
+                        log.warning("job %s is waiting: %s", self.job.name, error)
+                    self._waits[threading.get_ident()] = f"waiting: {error}"
+                    self.stopping.wait(STOP_CHECK_SECONDS)
+        finally:
+            self._waits.pop(threading.get_ident(), None)
 
     def status(self) -> pb.JobStatus:
         outputs = {
@@ -106,4 +108,5 @@ class JobContext:
             )
             for name, output in self.outputs.copy().items()
         }
-        return pb.JobStatus(job=self.job, state=self.state, message=self.message, outputs=outputs)
+        message = "; ".join(filter(None, [self.message, *self._waits.copy().values()]))
+        return pb.JobStatus(job=self.job, state=self.state, message=message, outputs=outputs)

@@ -1,20 +1,24 @@
 """Jobs that read channels from the bus and publish what they make of each sample."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from prometheus_client import Histogram
 
 from sensorloop.bus.publisher import Publisher
 from sensorloop.channel import Channel
 from sensorloop.digest import Digest
-from sensorloop.errors import Error, UnavailableError, WaitError
+from sensorloop.errors import CodecError, Error, UnavailableError, WaitError
 from sensorloop.sample import Flag, Sample, Unpacker
 from sensorloop_runtime.job_context import JobContext
+
+# How many samples of one channel are taken off the bus ahead of their turn.
+LANE_DEPTH = 4
 
 LATENCY = Histogram(
     "sensorloop_job_latency_seconds",
@@ -24,14 +28,18 @@ LATENCY = Histogram(
 )
 
 
+class Result(NamedTuple):
+    channel: Channel
+    payload: bytes
+    flags: int = 0
+
+
 class Session(Protocol):
-    """Works on one input channel, and keeps what it needs from one sample to the next."""
+    """Works on one publisher's samples, and keeps what it needs from one to the next."""
 
-    @property
-    def outputs(self) -> Sequence[Channel]: ...
+    def process(self, sample: Sample, after_gap: bool) -> Sequence[Result]: ...
 
-    def process(self, sample: Sample, after_gap: bool) -> Sequence[tuple[bytes, int]]:
-        """A payload and its flags for each of `outputs`."""
+    def close(self) -> None: ...
 
 
 def derived_flags(source: Sample, own: int) -> int:
@@ -39,17 +47,8 @@ def derived_flags(source: Sample, own: int) -> int:
     return own | source.flags & (Flag.INVALID | Flag.INJECTED)
 
 
-@dataclass
-class _Input:
-    channel: Channel
-    session: Session | None = None
-    publishers: list[Publisher] = field(default_factory=list)
-    # Lost upstream or refused here, and not yet reported with an output.
-    missed: int = 0
-
-
 class Transform:
-    """A sample that a session refuses becomes a gap and a note; the other channels go on."""
+    """Each input channel has a thread, so channels are worked on concurrently and each in order."""
 
     def __init__(
         self,
@@ -61,63 +60,106 @@ class Transform:
     ) -> None:
         self._context, self._open_session, self._wanted = context, open_session, wanted
         self._receiver = context.loop.batches(*inputs, outputs=outputs)
-        self._inputs: dict[str, _Input] = {}
 
     def run(self) -> None:
         unpacker = Unpacker()
-        try:
+        lanes: dict[str, _Lane] = {}
+        with ExitStack() as closing:
             for batches in self._context.receive(self._receiver):
                 for batch in batches:
-                    if self._wanted(batch.channel):
-                        for sample in unpacker.samples(batch):
-                            self._handle(sample)
+                    if not self._wanted(batch.channel):
+                        continue
+                    if not (lane := lanes.get(batch.channel.name)):
+                        lane = lanes[batch.channel.name] = _Lane(self._context, self._open_session)
+                        closing.callback(lane.close)
+                    for sample in unpacker.samples(batch):
+                        lane.put(sample)
+                if not batches:
+                    for lane in lanes.values():
+                        lane.collect()
+
+
+class _Lane:
+    """A sample that its session refuses becomes a gap and a note; the other lanes go on."""
+
+    def __init__(self, context: JobContext, open_session: Callable[[Channel], Session]) -> None:
+        self._context, self._open_session = context, open_session
+        self._thread = ThreadPoolExecutor(1, context.job.name)
+        self._pending: deque[Future[None]] = deque()
+        self._source: Channel | None = None
+        self._session: Session | None = None
+        self._publishers: dict[str, Publisher] = {}
+        # Lost upstream or refused here, and not yet reported with an output.
+        self._missed = 0
+
+    def put(self, sample: Sample) -> None:
+        self._pending.append(self._thread.submit(self._handle, sample))
+        self.collect(leave=LANE_DEPTH)
+
+    def collect(self, leave: int = LANE_DEPTH) -> None:
+        """Raises what the thread has met, and waits until at most `leave` samples are left."""
+        while self._pending and (self._pending[0].done() or len(self._pending) > leave):
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        try:
+            self.collect(leave=0)
         finally:
-            for name in self._context.outputs:
+            self._thread.shutdown(cancel_futures=True)
+            self._end_session()
+            for name in self._publishers:
                 with suppress(KeyError):
                     LATENCY.remove(self._context.job.name, name)
 
+    def _end_session(self) -> None:
+        if session := self._session:
+            self._session = None
+            session.close()
+
     def _handle(self, sample: Sample) -> None:
-        source = self._inputs.get(sample.channel)
-        if source is None or source.channel is not sample.info:
+        if sample.info is not self._source:
             # Another publisher: nothing that the last one sent applies any more.
-            for publisher in source.publishers if source else ():
-                with suppress(Error):
-                    publisher.close()
-            source = self._inputs[sample.channel] = _Input(sample.info)
-        source.missed += sample.missed
+            self._end_session()
+            self._source = sample.info
+        self._missed += sample.missed
         try:
-            self._publish(source, sample)
-            source.missed = 0
-        except (WaitError, UnavailableError):
+            self._session = self._session or self._open_session(sample.info)
+            for result in self._session.process(sample, after_gap=self._missed > 0):
+                self._publish(sample, result)
+            self._missed = 0
+        except (WaitError, UnavailableError, CodecError):
             raise
         except Error as error:
-            source.missed += 1
+            self._missed += 1
             self._context.note(f"{sample.channel} is being skipped: {error}")
 
-    def _publish(self, source: _Input, sample: Sample) -> None:
-        context = self._context
-        session = source.session = source.session or self._open_session(source.channel)
-        for channel in session.outputs[len(source.publishers) :]:
-            source.publishers.append(context.insist(partial(context.loop.publisher, channel)))
-        results = session.process(sample, after_gap=source.missed > 0)
-        for publisher, (payload, flags) in zip(source.publishers, results, strict=True):
-            send = partial(
-                publisher.send,
-                payload,
-                sample.time_ns,
-                sequence=sample.sequence,
-                exposure_ns=sample.exposure_ns,
-                flags=derived_flags(sample, flags),
-                missed=source.missed,
-            )
-            context.insist(send)
-            name = publisher.channel.name
-            output = context.outputs[name]
-            if context.job.digest:
-                output.digest = output.digest or Digest()
-                output.digest.add(sample.sequence, sample.time_ns, payload)
-            output.samples += 1
-            output.payload_bytes += len(payload)
-            output.missed += source.missed
-            latency = (time.time_ns() - sample.publish_ns) / 1e9
-            LATENCY.labels(context.job.name, name).observe(latency)
+    def _publisher(self, channel: Channel) -> Publisher:
+        publisher = self._publishers.get(channel.name)
+        if publisher is None or publisher.error or publisher.channel != channel:
+            if publisher:
+                with suppress(Error):
+                    publisher.close()
+            publisher = self._context.insist(partial(self._context.loop.publisher, channel))
+            self._publishers[channel.name] = publisher
+        return publisher
+
+    def _publish(self, sample: Sample, result: Result) -> None:
+        context, name = self._context, result.channel.name
+        send = partial(
+            self._publisher(result.channel).send,
+            result.payload,
+            sample.time_ns,
+            sequence=sample.sequence,
+            exposure_ns=sample.exposure_ns,
+            flags=derived_flags(sample, result.flags),
+            missed=self._missed,
+        )
+        context.insist(send)
+        output = context.outputs[name]
+        if context.job.digest:
+            output.digest = output.digest or Digest()
+            output.digest.add(sample.sequence, sample.time_ns, result.payload)
+        output.samples += 1
+        output.payload_bytes += len(result.payload)
+        output.missed += self._missed
+        LATENCY.labels(context.job.name, name).observe((time.time_ns() - sample.publish_ns) / 1e9)

@@ -23,7 +23,7 @@ def passed(*options):
 
 def test_the_demo_leaves_a_sound_recording_and_a_picture(tmp_path):
     report = passed("--seconds", 1, "--out", tmp_path)
-    assert report["channels"]["rear/image/h264"]["published"] == 20
+    assert report["channels"]["rear/image/encoded"]["published"] == 20
     assert sorted(path.name for path in tmp_path.iterdir() if "default" not in path.name) == [
         "demo.png",
         "demo.rec",
@@ -40,7 +40,7 @@ def test_the_demo_runs_on_real_footage_and_a_real_trace(real_data, tmp_path):
         *("--osi", real_data / "osi" / "esmini_gt_swarm.osi.xz"),
         *("--video", real_data / "driving" / "highway.mp4"),
     )
-    first = next(sensorloop.Recording(report["recording"]).samples("front/labels/zstd"))
+    first = next(sensorloop.Recording(report["recording"]).samples("front/labels/encoded"))
     assert np.array_equal(first.array(), cv2.imread(str(masks / "0000.png")))
 
 
@@ -49,7 +49,7 @@ def test_one_flipped_byte_fails_the_demo(tmp_path, monkeypatch, capsys):
 
     def replay_a_forgery(loop, advance):
         """The checksum is made right, so only the demo's own comparison can notice."""
-        (path,) = tmp_path.glob(".data-*/recordings/demo/*.rec")
+        (path,) = tmp_path.glob(".sensorloop-*/recordings/demo/*.rec")
         data = bytearray(path.read_bytes())
         offset = max(
             (b for b in spec_reader.blocks(bytes(data)) if b[2] == 1), key=lambda b: len(b[5])

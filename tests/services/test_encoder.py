@@ -39,7 +39,7 @@ def camera(make, name, width=320, height=180, encoding="bgr8", **fields):
 def packets(cluster):
     """Forty H.264 packets, with a keyframe in every ten."""
     encode(cluster, "cam", gop=10)
-    samples = cluster.subscribe("cam/h264")
+    samples = cluster.subscribe("cam/encoded")
     with camera(cluster.publisher, "cam", clock="simulation") as publisher:
         for n in range(40):
             publisher.send(scene(n), time_ns=1000 * n, sequence=500 + n, exposure_ns=7)
@@ -147,7 +147,7 @@ def test_a_camera_that_comes_back_in_another_form_gets_a_new_session(cluster):
 )
 def test_labels_and_depth_are_exact(cluster, encoding, dtype, shape):
     encode(cluster, "exact", profile="labels")
-    samples = cluster.subscribe("exact/zstd")
+    samples = cluster.subscribe("exact/encoded")
     noise = np.random.default_rng(0).bytes(np.prod(shape) * np.dtype(dtype).itemsize)
     camera(cluster.publisher, "exact", 33, 31, encoding).send(noise, time_ns=0)
     picture = take(samples, 1)[0].array()
@@ -156,11 +156,11 @@ def test_labels_and_depth_are_exact(cluster, encoding, dtype, shape):
 
 def test_a_channel_that_cannot_be_encoded_is_reported_and_the_others_go_on(cluster):
     encode(cluster, "mixed/*")
-    samples = cluster.subscribe("mixed/*/h264")
+    samples = cluster.subscribe("mixed/*/encoded")
     camera(cluster.publisher, "mixed/depth", encoding="mono16").send(bytes(115_200), time_ns=0)
     cluster.publisher("mixed/imu", encoding="raw").send(b"", time_ns=0)
     camera(cluster.publisher, "mixed/image").send(scene(0), time_ns=0)
-    assert take(samples, 1)[0].channel == "mixed/image/h264"
+    assert take(samples, 1)[0].channel == "mixed/image/encoded"
     assert "mixed/depth is mono16" in eventually(lambda: cluster.jobs.status("e").message)
 
 

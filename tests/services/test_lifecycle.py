@@ -54,8 +54,8 @@ def test_up_leaves_no_process_and_no_shared_memory(tmp_path, how):
 
 def test_a_dead_service_is_started_again_and_its_jobs_go_on(cluster, up):
     cluster.jobs.create({"name": "e", "encode": {"channels": "grey", **LABELS}})
-    cluster.jobs.create({"name": "through", "record": {"channels": "grey/zstd"}})
-    samples, camera = cluster.subscribe("grey/zstd"), cluster.publisher("grey", **GREY)
+    cluster.jobs.create({"name": "through", "record": {"channels": "grey/encoded"}})
+    samples, camera = cluster.subscribe("grey/encoded"), cluster.publisher("grey", **GREY)
     folder = up.data / "recordings" / "through"
     for n, name in enumerate(["encoder", "bus", "recorder", "osi"]):
         restart(up, name)
@@ -81,10 +81,10 @@ def test_a_replay_goes_on_from_where_its_service_was_stopped(cluster, up):
 
 def test_a_job_never_reads_its_own_output_and_a_cycle_is_refused(cluster):
     cluster.jobs.create({"name": "one", "encode": {"channels": "loop/*", **LABELS}})
-    samples = cluster.subscribe("loop/a/zstd")
+    samples = cluster.subscribe("loop/a/encoded")
     cluster.publisher("loop/a", **GREY).send(bytes(1 << 20), time_ns=0)
     take(samples, 1)
-    (output,) = (s for s in cluster.channels().channels if s.channel.name == "loop/a/zstd")
+    (output,) = (s for s in cluster.channels().channels if s.channel.name == "loop/a/encoded")
     assert len(output.subscribers) == 1
     with pytest.raises(sensorloop.InvalidError, match=r"feed each other: encoder job \w+ -> "):
         cluster.jobs.create({"name": "two", "encode": {"channels": "loop/*"}})
@@ -96,7 +96,7 @@ def test_a_job_that_is_held_back_says_by_whom_and_waits_on(cluster, up):
     cluster.jobs.create({"name": "held", "encode": {"channels": "noise", **LABELS}})
     with sensorloop.connect(up.address, name="dawdler") as other:
         samples, camera = (
-            other.subscribe("noise/zstd", queue_bytes=1),
+            other.subscribe("noise/encoded", queue_bytes=1),
             cluster.publisher("noise", **GREY),
         )
         for n in range(30):
@@ -109,7 +109,7 @@ def test_a_job_that_is_held_back_says_by_whom_and_waits_on(cluster, up):
 
 def test_one_address_has_every_services_metrics(cluster, up):
     cluster.jobs.create({"name": "m", "encode": {"channels": 'a "b"', **LABELS}})
-    samples = cluster.subscribe("*/zstd")
+    samples = cluster.subscribe("*/encoded")
     cluster.publisher('a "b"', **GREY).send_many([bytes(1 << 20)] * 3, times_ns=range(3))
     take(samples, 3)
 

@@ -105,13 +105,13 @@ def test_a_replay_leaves_out_what_a_running_job_derives_afresh(cluster, up):
     with Writer(up.data / "both.rec") as out:
         out.channel("labels", encoding="mono8", **size).send(b"abcd", time_ns=0)
         out.channel(
-            "labels/zstd", encoding="zstd", pixel_format="mono8", source="labels", **size
+            "labels/encoded", encoding="zstd", pixel_format="mono8", source="labels", **size
         ).send(b"old", time_ns=0)
     cluster.jobs.create(
         {"name": "e", "encode": {"channels": "labels", "settings": {"profile": "labels"}}}
     )
-    samples = cluster.subscribe("labels/zstd")
-    assert "afresh: labels/zstd" in play(cluster, "both.rec").message
+    samples = cluster.subscribe("labels/encoded")
+    assert "afresh: labels/encoded" in play(cluster, "both.rec").message
     assert take(samples, 1)[0].array().tobytes() == b"abcd"
 
 

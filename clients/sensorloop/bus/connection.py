@@ -6,13 +6,14 @@ import socket
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 from sensorloop.batch import Batch
-from sensorloop.bus.endpoint import Endpoint
+from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
+from sensorloop.bus.images import Images
 from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
@@ -24,6 +25,8 @@ from sensorloop.errors import InvalidError, LimitError, UnavailableError
 from sensorloop.join import Joiner
 from sensorloop.sender import split
 from sensorloop.v1 import bus_pb2 as pb
+from sensorloop.v1.encoder_pb2 import GetEncoderStatusRequest, GetEncoderStatusResponse
+from sensorloop.v1.encoder_pb2_grpc import EncoderServiceStub
 
 STALL_SECONDS = 10.0
 JOIN_WAIT_SECONDS = 0.25
@@ -109,6 +112,16 @@ class Connection:
             on_error.pop_all()
         self._subscriptions.add(join)
         return join
+
+    def images(self, requests: Mapping[str, str | Mapping[str, Any]]) -> Images:
+        """Pulls pictures of one instant from the encoder: for each channel, a profile or settings."""
+        return Images(self._endpoint, requests)
+
+    def encoder_status(self) -> GetEncoderStatusResponse:
+        """Which back end the encoder and each of its sessions run on, and why."""
+        with self._endpoint.service("encoder") as channel:
+            ask = EncoderServiceStub(channel).GetEncoderStatus
+            return ask(GetEncoderStatusRequest(), timeout=CALL_SECONDS)
 
     def batches(
         self,

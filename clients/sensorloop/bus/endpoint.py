@@ -33,7 +33,6 @@ CHANNEL_OPTIONS = (
 )
 _NO_ANSWER = (
     grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.UNIMPLEMENTED,
 )
@@ -45,9 +44,15 @@ def rpc_errors(unavailable: str) -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
-        if error.code() in _NO_ANSWER:
+        # A service says what it waited for; gRPC's own deadline means that it said nothing.
+        late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        if error.code() in _NO_ANSWER or (late and "deadline" in (error.details() or "").lower()):
             raise UnavailableError(unavailable) from None
         raise error_for(error.code().value[0], error.details() or "") from None
+
+
+def not_running(service: str) -> str:
+    return f"the {service} service is not running"
 
 
 class Endpoint:
@@ -70,6 +75,17 @@ class Endpoint:
 
     def channels(self) -> pb.ListChannelsResponse:
         return self._call(self.stub.ListChannels, pb.ListChannelsRequest())
+
+    @contextmanager
+    def service(self, name: str) -> Iterator[grpc.Channel]:
+        """A channel to another service, on which a failed call raises our errors."""
+        with self.dial(name) as channel, rpc_errors(not_running(name)):
+            yield channel
+
+    def dial(self, name: str) -> grpc.Channel:
+        if not (service := self.services().get(name)):
+            raise UnavailableError(not_running(name))
+        return grpc.insecure_channel(f"{self.host}:{service.port}", CHANNEL_OPTIONS)
 
     def publish(self) -> Link[pb.PublishResponse]:
         return self._link(self.stub.Publish, pb.PublishResponse)

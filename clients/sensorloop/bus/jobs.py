@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import grpc
-
-from sensorloop.bus.endpoint import CALL_SECONDS, CHANNEL_OPTIONS, Endpoint, rpc_errors
-from sensorloop.errors import InvalidError, NotFoundError, UnavailableError, WaitError
+from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
+from sensorloop.errors import InvalidError, NotFoundError, WaitError
 from sensorloop.job import as_job, service_of
 from sensorloop.services import JOB_SERVICES
 from sensorloop.v1 import job_pb2 as pb
@@ -70,11 +68,7 @@ class Jobs:
 
     @contextmanager
     def _stub(self, name: str) -> Iterator[JobServiceStub]:
-        unavailable = f"the {name} service is not running"
         if name not in JOB_SERVICES.values():
             raise InvalidError(f"jobs run on {', '.join(JOB_SERVICES.values())}, not on {name!r}")
-        if not (service := self._endpoint.services().get(name)):
-            raise UnavailableError(unavailable)
-        address = f"{self._endpoint.host}:{service.port}"
-        with grpc.insecure_channel(address, CHANNEL_OPTIONS) as channel, rpc_errors(unavailable):
+        with self._endpoint.service(name) as channel:
             yield JobServiceStub(channel)

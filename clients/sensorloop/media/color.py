@@ -10,15 +10,8 @@ from sensorloop.channel import Channel
 if TYPE_CHECKING:
     import av
 
-# FFmpeg's names for the 8-bit formats, and its numbers for matrices and ranges.
-FFMPEG_FORMATS = {
-    "bgr8": "bgr24",
-    "rgb8": "rgb24",
-    "bgra8": "bgra",
-    "nv12": "nv12",
-    "mono8": "gray",
-}
-FFMPEG_MATRICES = {"": 6, "bt601": 6, "bt709": 1}
+# FFmpeg's numbers; those for matrices are also the ones in H.264 and HEVC.
+FFMPEG_MATRICES = {"": 6, "bt601": 6, "bt709": 1, "identity": 0}
 FFMPEG_RANGES = {"": 1, "limited": 1, "full": 2}
 # Untagged video is read as BT.601, as FFmpeg does.
 _BT601_TAGS = (2, 5, 6)
@@ -33,20 +26,20 @@ def to_bgr(channel: Channel, pixels: NDArray[Any]) -> NDArray[Any]:
             code = cv2.COLOR_RGB2BGR if layout == "rgb8" else cv2.COLOR_BGRA2BGR
             return cv2.cvtColor(pixels, code)
         case "nv12":
-            return frame_to_bgr(to_frame(channel, pixels))
+            import av
+
+            frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "nv12")
+            frame.colorspace = FFMPEG_MATRICES[channel.color_matrix]
+            frame.color_range = FFMPEG_RANGES[channel.color_range]
+            return frame_to_bgr(frame)
     return pixels
 
 
-def to_frame(channel: Channel, pixels: NDArray[Any]) -> "av.VideoFrame":
-    """An 8-bit plain picture as an FFmpeg frame, tagged with its matrix and range."""
-    import av
-
-    layout = channel.plain_format
-    frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), FFMPEG_FORMATS[layout])
-    if layout == "nv12":
-        frame.colorspace = FFMPEG_MATRICES[channel.color_matrix]
-        frame.color_range = FFMPEG_RANGES[channel.color_range]
-    return frame
+def plane_of(frame: "av.VideoFrame", index: int) -> NDArray[np.uint8]:
+    """A view of one 8-bit plane."""
+    plane = frame.planes[index]
+    rows = np.frombuffer(plane, np.uint8, plane.height * plane.line_size)  # type: ignore[call-overload]
+    return rows.reshape(plane.height, -1)[:, : plane.width]  # type: ignore[no-any-return]
 
 
 def frame_to_bgr(
@@ -57,6 +50,11 @@ def frame_to_bgr(
     from av.video.reformatter import Interpolation, VideoReformatter
 
     layout = frame.format.name
+    if layout == "gbrp" or (
+        layout == "yuv444p" and frame.colorspace == FFMPEG_MATRICES["identity"]
+    ):
+        green, blue, red = (plane_of(frame, index) for index in range(3))
+        return cv2.merge([blue, green, red])
     usual = frame.colorspace in _BT601_TAGS and frame.color_range != FFMPEG_RANGES["full"]
     if usual and layout in ("yuv420p", "nv12") and not (frame.width % 2 or frame.height % 2):
         code = cv2.COLOR_YUV2BGR_NV12 if layout == "nv12" else cv2.COLOR_YUV2BGR_I420

@@ -14,6 +14,8 @@ from sensorloop.errors import DecodeError
 from sensorloop.media.color import to_bgr
 from sensorloop.payload import pixels_of, view_of
 
+_EXR = b"\x76\x2f\x31\x01"
+
 
 class Decoder:
     """Gives the arrays of a channel's samples."""
@@ -39,13 +41,30 @@ class Decoder:
 
 
 def _still(channel: Channel, payload: memoryview) -> NDArray[Any]:
-    import cv2
-
-    data = np.frombuffer(payload, np.uint8)
-    picture = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if len(data) else None
+    picture = decode_still(payload)
     if picture is None:
         raise DecodeError(f"{channel.name}: the payload is not a {channel.encoding} picture")
     return picture[..., :3] if picture.ndim == 3 else picture
+
+
+def decode_still(data: bytes | memoryview) -> NDArray[Any] | None:
+    """A picture file's content as grey, BGR or BGRA of its own depth; None if it is none."""
+    if data[: len(_EXR)] == _EXR:
+        import av
+
+        try:
+            (frame,) = av.CodecContext.create("exr", "r").decode(av.Packet(bytes(data)))
+        except (av.FFmpegError, ValueError):
+            return None
+        # Of a colour picture, which is how some tools store depth, the red.
+        pixels = frame.to_ndarray().astype(np.float32, copy=False)
+        return pixels if pixels.ndim == 2 else np.ascontiguousarray(pixels[..., 0])
+    import cv2
+
+    try:
+        return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        return None
 
 
 def _decompressed(channel: Channel, payload: memoryview) -> memoryview:

@@ -145,7 +145,7 @@ class Channel(_message.Message):
     """For instance "front/image": 1 to 255 printable characters, none of them * ? or [."""
     encoding: _builtins.str
     """What a payload is. Plain pictures: bgr8, rgb8, bgra8, nv12, mono8, mono16, mono32f. Compressed
-    pictures: h264, hevc, jpeg, png, zstd. Others: struct, protobuf, json, cdr, ros1, raw.
+    pictures: h264, hevc, jpeg, png, exr, zstd. Others: struct, protobuf, json, cdr, ros1, raw.
     """
     kind: Global___Kind.ValueType
     """The sort of sensor."""
@@ -222,6 +222,7 @@ class ImageLayout(_message.Message):
     PIXEL_FORMAT_FIELD_NUMBER: _builtins.int
     COLOR_MATRIX_FIELD_NUMBER: _builtins.int
     COLOR_RANGE_FIELD_NUMBER: _builtins.int
+    PALETTE_FIELD_NUMBER: _builtins.int
     width: _builtins.int
     """In pixels."""
     height: _builtins.int
@@ -229,11 +230,17 @@ class ImageLayout(_message.Message):
     stride: _builtins.int
     """From one row to the next, in bytes. 0: rows have no padding."""
     pixel_format: _builtins.str
-    """For the encoding "zstd": the plain encoding that decompression gives."""
+    """For the encoding "zstd": the plain encoding that decompression gives. For video: "mono8" when
+    it is grey, and else empty.
+    """
     color_matrix: _builtins.str
-    """For YUV: "bt601" or "bt709". Empty: bt601."""
+    """For YUV: "bt601" or "bt709"; for video whose planes are G, B and R, "identity". Empty: bt601."""
     color_range: _builtins.str
     """For YUV: "limited" or "full". Empty: limited."""
+    palette: _builtins.bytes
+    """For label images: the colours that they can have, three bytes each, as R, G, B. Video that is
+    not exact is to be snapped to them.
+    """
     def __init__(
         self,
         *,
@@ -243,10 +250,11 @@ class ImageLayout(_message.Message):
         pixel_format: _builtins.str = ...,
         color_matrix: _builtins.str = ...,
         color_range: _builtins.str = ...,
+        palette: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["color_matrix", b"color_matrix", "color_range", b"color_range", "height", b"height", "pixel_format", b"pixel_format", "stride", b"stride", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["color_matrix", b"color_matrix", "color_range", b"color_range", "height", b"height", "palette", b"palette", "pixel_format", b"pixel_format", "stride", b"stride", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

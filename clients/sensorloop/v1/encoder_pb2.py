@@ -26,21 +26,37 @@ from sensorloop.v1 import channel_pb2 as sensorloop_dot_v1_dot_channel__pb2
 from sensorloop.v1 import sample_pb2 as sensorloop_dot_v1_dot_sample__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsensorloop/v1/encoder.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/channel.proto\x1a\x1asensorloop/v1/sample.proto\"S\n\x0e\x45ncodeSettings\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\x0f\n\x02qp\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x10\n\x03gop\x18\x03 \x01(\rH\x01\x88\x01\x01\x42\x05\n\x03_qpB\x06\n\x04_gop\"N\n\tEncodeJob\x12\x10\n\x08\x63hannels\x18\x01 \x03(\t\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.sensorloop.v1.EncodeSettings\"\x94\x01\n\rEncodeRequest\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.sensorloop.v1.EncodeSettings\x12)\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x1a.sensorloop.v1.SampleBatch\"d\n\x0e\x45ncodeResponse\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12)\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x1a.sensorloop.v1.SampleBatch2[\n\x0e\x45ncoderService\x12I\n\x06\x45ncode\x12\x1c.sensorloop.v1.EncodeRequest\x1a\x1d.sensorloop.v1.EncodeResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsensorloop/v1/encoder.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/channel.proto\x1a\x1asensorloop/v1/sample.proto\"\xe9\x01\n\x0e\x45ncodeSettings\x12\x0f\n\x07profile\x18\x01 \x01(\t\x12\r\n\x05\x63odec\x18\x02 \x01(\t\x12\x0f\n\x02qp\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x15\n\x08\x62it_rate\x18\x04 \x01(\rH\x01\x88\x01\x01\x12\x10\n\x03gop\x18\x05 \x01(\rH\x02\x88\x01\x01\x12\x14\n\x07quality\x18\x06 \x01(\rH\x03\x88\x01\x01\x12\x0e\n\x06preset\x18\x07 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x08 \x01(\t\x12\r\n\x05lossy\x18\t \x01(\x08\x12\x0f\n\x07palette\x18\n \x03(\tB\x05\n\x03_qpB\x0b\n\t_bit_rateB\x06\n\x04_gopB\n\n\x08_quality\"^\n\tEncodeJob\x12\x10\n\x08\x63hannels\x18\x01 \x03(\t\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.sensorloop.v1.EncodeSettings\x12\x0e\n\x06suffix\x18\x03 \x01(\t\"D\n\x07\x42\x61\x63kend\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"\x94\x01\n\rEncodeRequest\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.sensorloop.v1.EncodeSettings\x12)\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x1a.sensorloop.v1.SampleBatch\"\x8d\x01\n\x0e\x45ncodeResponse\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12)\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x1a.sensorloop.v1.SampleBatch\x12\'\n\x07\x62\x61\x63kend\x18\x03 \x01(\x0b\x32\x16.sensorloop.v1.Backend\"\xd9\x01\n\x10GetImagesRequest\x12\x35\n\x06images\x18\x01 \x03(\x0b\x32%.sensorloop.v1.GetImagesRequest.Image\x12\x14\n\x07last_ns\x18\x02 \x01(\x12H\x00\x88\x01\x01\x12\x0e\n\x06stream\x18\x03 \x01(\t\x12\x11\n\ttimeout_s\x18\x04 \x01(\x01\x1aI\n\x05Image\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.sensorloop.v1.EncodeSettingsB\n\n\x08_last_ns\"S\n\x11GetImagesResponse\x12\x0f\n\x07time_ns\x18\x01 \x01(\x12\x12-\n\x06images\x18\x02 \x03(\x0b\x32\x1d.sensorloop.v1.EncodeResponse\"\x19\n\x17GetEncoderStatusRequest\"\x82\x03\n\x18GetEncoderStatusResponse\x12\'\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Backend\x12\x39\n\x04gpus\x18\x02 \x03(\x0b\x32+.sensorloop.v1.GetEncoderStatusResponse.Gpu\x12\x41\n\x08sessions\x18\x03 \x03(\x0b\x32/.sensorloop.v1.GetEncoderStatusResponse.Session\x1a\\\n\x03Gpu\x12\'\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Backend\x12\x10\n\x08lossless\x18\x02 \x01(\x08\x12\x1a\n\x12lossless_is_faster\x18\x03 \x01(\x08\x1a\x61\n\x07Session\x12\x0e\n\x06\x63\x61mera\x18\x01 \x01(\t\x12\r\n\x05\x63odec\x18\x02 \x01(\t\x12\'\n\x07\x62\x61\x63kend\x18\x03 \x01(\x0b\x32\x16.sensorloop.v1.Backend\x12\x0e\n\x06\x66rames\x18\x04 \x01(\x04\x32\x90\x02\n\x0e\x45ncoderService\x12I\n\x06\x45ncode\x12\x1c.sensorloop.v1.EncodeRequest\x1a\x1d.sensorloop.v1.EncodeResponse(\x01\x30\x01\x12N\n\tGetImages\x12\x1f.sensorloop.v1.GetImagesRequest\x1a .sensorloop.v1.GetImagesResponse\x12\x63\n\x10GetEncoderStatus\x12&.sensorloop.v1.GetEncoderStatusRequest\x1a\'.sensorloop.v1.GetEncoderStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensorloop.v1.encoder_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENCODESETTINGS']._serialized_start=103
-  _globals['_ENCODESETTINGS']._serialized_end=186
-  _globals['_ENCODEJOB']._serialized_start=188
-  _globals['_ENCODEJOB']._serialized_end=266
-  _globals['_ENCODEREQUEST']._serialized_start=269
-  _globals['_ENCODEREQUEST']._serialized_end=417
-  _globals['_ENCODERESPONSE']._serialized_start=419
-  _globals['_ENCODERESPONSE']._serialized_end=519
-  _globals['_ENCODERSERVICE']._serialized_start=521
-  _globals['_ENCODERSERVICE']._serialized_end=612
+  _globals['_ENCODESETTINGS']._serialized_start=104
+  _globals['_ENCODESETTINGS']._serialized_end=337
+  _globals['_ENCODEJOB']._serialized_start=339
+  _globals['_ENCODEJOB']._serialized_end=433
+  _globals['_BACKEND']._serialized_start=435
+  _globals['_BACKEND']._serialized_end=503
+  _globals['_ENCODEREQUEST']._serialized_start=506
+  _globals['_ENCODEREQUEST']._serialized_end=654
+  _globals['_ENCODERESPONSE']._serialized_start=657
+  _globals['_ENCODERESPONSE']._serialized_end=798
+  _globals['_GETIMAGESREQUEST']._serialized_start=801
+  _globals['_GETIMAGESREQUEST']._serialized_end=1018
+  _globals['_GETIMAGESREQUEST_IMAGE']._serialized_start=933
+  _globals['_GETIMAGESREQUEST_IMAGE']._serialized_end=1006
+  _globals['_GETIMAGESRESPONSE']._serialized_start=1020
+  _globals['_GETIMAGESRESPONSE']._serialized_end=1103
+  _globals['_GETENCODERSTATUSREQUEST']._serialized_start=1105
+  _globals['_GETENCODERSTATUSREQUEST']._serialized_end=1130
+  _globals['_GETENCODERSTATUSRESPONSE']._serialized_start=1133
+  _globals['_GETENCODERSTATUSRESPONSE']._serialized_end=1519
+  _globals['_GETENCODERSTATUSRESPONSE_GPU']._serialized_start=1328
+  _globals['_GETENCODERSTATUSRESPONSE_GPU']._serialized_end=1420
+  _globals['_GETENCODERSTATUSRESPONSE_SESSION']._serialized_start=1422
+  _globals['_GETENCODERSTATUSRESPONSE_SESSION']._serialized_end=1519
+  _globals['_ENCODERSERVICE']._serialized_start=1522
+  _globals['_ENCODERSERVICE']._serialized_end=1794
 # @@protoc_insertion_point(module_scope)

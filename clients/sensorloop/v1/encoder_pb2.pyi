@@ -22,49 +22,92 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class EncodeSettings(_message.Message):
-    """How to compress."""
+    """How to compress. A field that does not apply to the codec is an error."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     PROFILE_FIELD_NUMBER: _builtins.int
+    CODEC_FIELD_NUMBER: _builtins.int
     QP_FIELD_NUMBER: _builtins.int
+    BIT_RATE_FIELD_NUMBER: _builtins.int
     GOP_FIELD_NUMBER: _builtins.int
+    QUALITY_FIELD_NUMBER: _builtins.int
+    PRESET_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    LOSSY_FIELD_NUMBER: _builtins.int
+    PALETTE_FIELD_NUMBER: _builtins.int
     profile: _builtins.str
-    """"scene" (H.264), or "labels" or "depth" (zstd, exact). Empty: scene."""
+    """"scene" (lossy), "labels" (exact), or "depth" or "infrared" (exact). Empty: scene."""
+    codec: _builtins.str
+    """For scene: h264 (the default), hevc or jpeg. For labels: zstd, hevc or png; by default whichever
+    of the first two is faster. For depth and infrared: zstd (the default), png or exr.
+    """
     qp: _builtins.int
-    """For scene: the constant quantiser, 1 to 51, without unit; lower is better. Absent: 23."""
+    """The constant quantiser of lossy video, 1 to 51, without unit; lower is better. Absent: 23."""
+    bit_rate: _builtins.int
+    """Instead of qp: in bits a second at the channel's rate, or at 30 frames a second without one."""
     gop: _builtins.int
-    """For scene: frames from one keyframe to the next, 1 to 1000. Absent: 30."""
+    """Frames from one keyframe to the next, 1 to 1000. Absent: 30."""
+    quality: _builtins.int
+    """For jpeg: 1 to 100, without unit. Absent: 85."""
+    preset: _builtins.str
+    """For video: P1 (fastest) to P7 (smallest). Empty: P4 on NVENC, P1 in software."""
+    backend: _builtins.str
+    """"auto", "software", or "nvenc", which makes falling back an error. Empty: the service's own."""
+    lossy: _builtins.bool
+    """For labels: true for 4:2:0 h264 or hevc, which the SDK snaps to the palette."""
+    @_builtins.property
+    def palette(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For labels: their colours, each as "#rrggbb". Empty: the channel's own palette."""
+
     def __init__(
         self,
         *,
         profile: _builtins.str = ...,
+        codec: _builtins.str = ...,
         qp: _builtins.int | None = ...,
+        bit_rate: _builtins.int | None = ...,
         gop: _builtins.int | None = ...,
+        quality: _builtins.int | None = ...,
+        preset: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        lossy: _builtins.bool = ...,
+        palette: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_gop", b"_gop", "_qp", b"_qp", "gop", b"gop", "qp", b"qp"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bit_rate", b"_bit_rate", "_gop", b"_gop", "_qp", b"_qp", "_quality", b"_quality", "bit_rate", b"bit_rate", "gop", b"gop", "qp", b"qp", "quality", b"quality"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gop", b"_gop", "_qp", b"_qp", "gop", b"gop", "profile", b"profile", "qp", b"qp"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bit_rate", b"_bit_rate", "_gop", b"_gop", "_qp", b"_qp", "_quality", b"_quality", "backend", b"backend", "bit_rate", b"bit_rate", "codec", b"codec", "gop", b"gop", "lossy", b"lossy", "palette", b"palette", "preset", b"preset", "profile", b"profile", "qp", b"qp", "quality", b"quality"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bit_rate: _TypeAlias = _typing.Literal["bit_rate"]  # noqa: Y015
+    _WhichOneofArgType__bit_rate: _TypeAlias = _typing.Literal["_bit_rate", b"_bit_rate"]  # noqa: Y015
     _WhichOneofReturnType__gop: _TypeAlias = _typing.Literal["gop"]  # noqa: Y015
     _WhichOneofArgType__gop: _TypeAlias = _typing.Literal["_gop", b"_gop"]  # noqa: Y015
     _WhichOneofReturnType__qp: _TypeAlias = _typing.Literal["qp"]  # noqa: Y015
     _WhichOneofArgType__qp: _TypeAlias = _typing.Literal["_qp", b"_qp"]  # noqa: Y015
+    _WhichOneofReturnType__quality: _TypeAlias = _typing.Literal["quality"]  # noqa: Y015
+    _WhichOneofArgType__quality: _TypeAlias = _typing.Literal["_quality", b"_quality"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bit_rate) -> _WhichOneofReturnType__bit_rate | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gop) -> _WhichOneofReturnType__gop | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__qp) -> _WhichOneofReturnType__qp | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__quality) -> _WhichOneofReturnType__quality | None: ...
 
 Global___EncodeSettings: _TypeAlias = EncodeSettings  # noqa: Y015
 
 @_typing.final
 class EncodeJob(_message.Message):
-    """Encodes each plain picture channel that matches, and publishes it as NAME/h264 or NAME/zstd."""
+    """Encodes each plain picture channel that matches, and publishes it as NAME/SUFFIX."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CHANNELS_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    SUFFIX_FIELD_NUMBER: _builtins.int
+    suffix: _builtins.str
+    """Empty: "encoded". It does not depend on the codec, which may depend on the back end."""
     @_builtins.property
     def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Shell patterns for channel names."""
@@ -78,14 +121,51 @@ class EncodeJob(_message.Message):
         *,
         channels: _abc.Iterable[_builtins.str] | None = ...,
         settings: Global___EncodeSettings | None = ...,
+        suffix: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "settings", b"settings", "suffix", b"suffix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EncodeJob: _TypeAlias = EncodeJob  # noqa: Y015
+
+@_typing.final
+class Backend(_message.Message):
+    """What does the work, and why."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"nvenc" or "software"."""
+    gpu: _builtins.int
+    """For nvenc: the GPU's CUDA index."""
+    reason: _builtins.str
+    """For software: configured, cpu_codec, no_library, no_driver, no_nvenc, probe_failed, unsupported,
+    session_limit or session_died.
+    """
+    detail: _builtins.str
+    """The same for people."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        gpu: _builtins.int = ...,
+        reason: _builtins.str = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "gpu", b"gpu", "name", b"name", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Backend: _TypeAlias = Backend  # noqa: Y015
 
 @_typing.final
 class EncodeRequest(_message.Message):
@@ -131,24 +211,243 @@ class EncodeResponse(_message.Message):
 
     CHANNEL_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def channel(self) -> _channel_pb2.Channel:
-        """What the packet is."""
+        """What the packet is. It can change at a keyframe, when the back end does."""
 
     @_builtins.property
     def batch(self) -> _sample_pb2.SampleBatch:
         """The packet, with its frame's sequence number and time."""
+
+    @_builtins.property
+    def backend(self) -> Global___Backend:
+        """What encoded it."""
 
     def __init__(
         self,
         *,
         channel: _channel_pb2.Channel | None = ...,
         batch: _sample_pb2.SampleBatch | None = ...,
+        backend: Global___Backend | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "channel", b"channel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "batch", b"batch", "channel", b"channel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "channel", b"channel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "batch", b"batch", "channel", b"channel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EncodeResponse: _TypeAlias = EncodeResponse  # noqa: Y015
+
+@_typing.final
+class GetImagesRequest(_message.Message):
+    """Asks for the newest instant for which all channels have a frame with the same time_ns. The service
+    watches a set of channels from the first call that names it, until it has been idle for a while.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Image(_message.Message):
+        """One picture."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CHANNEL_FIELD_NUMBER: _builtins.int
+        SETTINGS_FIELD_NUMBER: _builtins.int
+        channel: _builtins.str
+        """The name of a plain picture channel."""
+        @_builtins.property
+        def settings(self) -> Global___EncodeSettings:
+            """How to compress it."""
+
+        def __init__(
+            self,
+            *,
+            channel: _builtins.str = ...,
+            settings: Global___EncodeSettings | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "settings", b"settings"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    IMAGES_FIELD_NUMBER: _builtins.int
+    LAST_NS_FIELD_NUMBER: _builtins.int
+    STREAM_FIELD_NUMBER: _builtins.int
+    TIMEOUT_S_FIELD_NUMBER: _builtins.int
+    last_ns: _builtins.int
+    """The time_ns of the last response that the caller has. The call waits for another instant."""
+    stream: _builtins.str
+    """Any text that is the caller's own. With it and last_ns, video goes on from the last response;
+    without, every picture is a keyframe.
+    """
+    timeout_s: _builtins.float
+    """How long to wait, in s, at most 600. 0: 5."""
+    @_builtins.property
+    def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetImagesRequest.Image]:
+        """1 to 64 of them, all on one clock."""
+
+    def __init__(
+        self,
+        *,
+        images: _abc.Iterable[Global___GetImagesRequest.Image] | None = ...,
+        last_ns: _builtins.int | None = ...,
+        stream: _builtins.str = ...,
+        timeout_s: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_ns", b"_last_ns", "last_ns", b"last_ns"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_ns", b"_last_ns", "images", b"images", "last_ns", b"last_ns", "stream", b"stream", "timeout_s", b"timeout_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__last_ns: _TypeAlias = _typing.Literal["last_ns"]  # noqa: Y015
+    _WhichOneofArgType__last_ns: _TypeAlias = _typing.Literal["_last_ns", b"_last_ns"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_ns) -> _WhichOneofReturnType__last_ns | None: ...
+
+Global___GetImagesRequest: _TypeAlias = GetImagesRequest  # noqa: Y015
+
+@_typing.final
+class GetImagesResponse(_message.Message):
+    """The pictures of one instant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    time_ns: _builtins.int
+    """In ns on the channels' clock."""
+    @_builtins.property
+    def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___EncodeResponse]:
+        """In the order of the request."""
+
+    def __init__(
+        self,
+        *,
+        time_ns: _builtins.int = ...,
+        images: _abc.Iterable[Global___EncodeResponse] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "time_ns", b"time_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetImagesResponse: _TypeAlias = GetImagesResponse  # noqa: Y015
+
+@_typing.final
+class GetEncoderStatusRequest(_message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetEncoderStatusRequest: _TypeAlias = GetEncoderStatusRequest  # noqa: Y015
+
+@_typing.final
+class GetEncoderStatusResponse(_message.Message):
+    """The encoder's state."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Gpu(_message.Message):
+        """What the probe found on one GPU."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BACKEND_FIELD_NUMBER: _builtins.int
+        LOSSLESS_FIELD_NUMBER: _builtins.int
+        LOSSLESS_IS_FASTER_FIELD_NUMBER: _builtins.int
+        lossless: _builtins.bool
+        """True when lossless HEVC came back exact."""
+        lossless_is_faster: _builtins.bool
+        """True when that was also faster than zstd, and so is the default for labels."""
+        @_builtins.property
+        def backend(self) -> Global___Backend:
+            """Where video goes on this GPU."""
+
+        def __init__(
+            self,
+            *,
+            backend: Global___Backend | None = ...,
+            lossless: _builtins.bool = ...,
+            lossless_is_faster: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "lossless", b"lossless", "lossless_is_faster", b"lossless_is_faster"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Session(_message.Message):
+        """One open session."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CAMERA_FIELD_NUMBER: _builtins.int
+        CODEC_FIELD_NUMBER: _builtins.int
+        BACKEND_FIELD_NUMBER: _builtins.int
+        FRAMES_FIELD_NUMBER: _builtins.int
+        camera: _builtins.str
+        """The channel that it encodes."""
+        codec: _builtins.str
+        """What it makes."""
+        frames: _builtins.int
+        """Frames that it has encoded."""
+        @_builtins.property
+        def backend(self) -> Global___Backend:
+            """What it runs on."""
+
+        def __init__(
+            self,
+            *,
+            camera: _builtins.str = ...,
+            codec: _builtins.str = ...,
+            backend: Global___Backend | None = ...,
+            frames: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "camera", b"camera", "codec", b"codec", "frames", b"frames"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BACKEND_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def backend(self) -> Global___Backend:
+        """Where a new video session would go."""
+
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetEncoderStatusResponse.Gpu]:
+        """By index."""
+
+    @_builtins.property
+    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetEncoderStatusResponse.Session]:
+        """Least recently used first."""
+
+    def __init__(
+        self,
+        *,
+        backend: Global___Backend | None = ...,
+        gpus: _abc.Iterable[Global___GetEncoderStatusResponse.Gpu] | None = ...,
+        sessions: _abc.Iterable[Global___GetEncoderStatusResponse.Session] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "gpus", b"gpus", "sessions", b"sessions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetEncoderStatusResponse: _TypeAlias = GetEncoderStatusResponse  # noqa: Y015

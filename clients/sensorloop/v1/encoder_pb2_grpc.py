@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class EncoderServiceStub:
-    """Compresses camera frames.
+    """Compresses camera frames, on NVENC where there is one and else in software.
     """
 
     def __init__(self, channel):
@@ -40,14 +40,38 @@ class EncoderServiceStub:
                 request_serializer=sensorloop_dot_v1_dot_encoder__pb2.EncodeRequest.SerializeToString,
                 response_deserializer=sensorloop_dot_v1_dot_encoder__pb2.EncodeResponse.FromString,
                 _registered_method=True)
+        self.GetImages = channel.unary_unary(
+                '/sensorloop.v1.EncoderService/GetImages',
+                request_serializer=sensorloop_dot_v1_dot_encoder__pb2.GetImagesRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_encoder__pb2.GetImagesResponse.FromString,
+                _registered_method=True)
+        self.GetEncoderStatus = channel.unary_unary(
+                '/sensorloop.v1.EncoderService/GetEncoderStatus',
+                request_serializer=sensorloop_dot_v1_dot_encoder__pb2.GetEncoderStatusRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_encoder__pb2.GetEncoderStatusResponse.FromString,
+                _registered_method=True)
 
 
 class EncoderServiceServicer:
-    """Compresses camera frames.
+    """Compresses camera frames, on NVENC where there is one and else in software.
     """
 
     def Encode(self, request_iterator, context):
-        """Encodes one camera without the bus: one packet out for each frame in.
+        """Encodes one camera without the bus: one packet out for each frame in, the first a keyframe.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetImages(self, request, context):
+        """Takes the frames of one instant from several channels on the bus, and encodes them concurrently.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEncoderStatus(self, request, context):
+        """Says what each GPU can do, and which back end each session runs on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +85,16 @@ def add_EncoderServiceServicer_to_server(servicer, server):
                     request_deserializer=sensorloop_dot_v1_dot_encoder__pb2.EncodeRequest.FromString,
                     response_serializer=sensorloop_dot_v1_dot_encoder__pb2.EncodeResponse.SerializeToString,
             ),
+            'GetImages': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetImages,
+                    request_deserializer=sensorloop_dot_v1_dot_encoder__pb2.GetImagesRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_encoder__pb2.GetImagesResponse.SerializeToString,
+            ),
+            'GetEncoderStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEncoderStatus,
+                    request_deserializer=sensorloop_dot_v1_dot_encoder__pb2.GetEncoderStatusRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_encoder__pb2.GetEncoderStatusResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'sensorloop.v1.EncoderService', rpc_method_handlers)
@@ -70,7 +104,7 @@ def add_EncoderServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class EncoderService:
-    """Compresses camera frames.
+    """Compresses camera frames, on NVENC where there is one and else in software.
     """
 
     @staticmethod
@@ -90,6 +124,60 @@ class EncoderService:
             '/sensorloop.v1.EncoderService/Encode',
             sensorloop_dot_v1_dot_encoder__pb2.EncodeRequest.SerializeToString,
             sensorloop_dot_v1_dot_encoder__pb2.EncodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetImages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.EncoderService/GetImages',
+            sensorloop_dot_v1_dot_encoder__pb2.GetImagesRequest.SerializeToString,
+            sensorloop_dot_v1_dot_encoder__pb2.GetImagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEncoderStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.EncoderService/GetEncoderStatus',
+            sensorloop_dot_v1_dot_encoder__pb2.GetEncoderStatusRequest.SerializeToString,
+            sensorloop_dot_v1_dot_encoder__pb2.GetEncoderStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,25 +27,33 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class EncoderServiceStub:
-    """Compresses camera frames."""
+    """Compresses camera frames, on NVENC where there is one and else in software."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> EncoderServiceAsyncStub: ...
     Encode: _grpc.StreamStreamMultiCallable[_encoder_pb2.EncodeRequest, _encoder_pb2.EncodeResponse]
-    """Encodes one camera without the bus: one packet out for each frame in."""
+    """Encodes one camera without the bus: one packet out for each frame in, the first a keyframe."""
+    GetImages: _grpc.UnaryUnaryMultiCallable[_encoder_pb2.GetImagesRequest, _encoder_pb2.GetImagesResponse]
+    """Takes the frames of one instant from several channels on the bus, and encodes them concurrently."""
+    GetEncoderStatus: _grpc.UnaryUnaryMultiCallable[_encoder_pb2.GetEncoderStatusRequest, _encoder_pb2.GetEncoderStatusResponse]
+    """Says what each GPU can do, and which back end each session runs on."""
 
 @_typing.type_check_only
 class EncoderServiceAsyncStub(EncoderServiceStub):
-    """Compresses camera frames."""
+    """Compresses camera frames, on NVENC where there is one and else in software."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Encode: _aio.StreamStreamMultiCallable[_encoder_pb2.EncodeRequest, _encoder_pb2.EncodeResponse]  # type: ignore[assignment]
-    """Encodes one camera without the bus: one packet out for each frame in."""
+    """Encodes one camera without the bus: one packet out for each frame in, the first a keyframe."""
+    GetImages: _aio.UnaryUnaryMultiCallable[_encoder_pb2.GetImagesRequest, _encoder_pb2.GetImagesResponse]  # type: ignore[assignment]
+    """Takes the frames of one instant from several channels on the bus, and encodes them concurrently."""
+    GetEncoderStatus: _aio.UnaryUnaryMultiCallable[_encoder_pb2.GetEncoderStatusRequest, _encoder_pb2.GetEncoderStatusResponse]  # type: ignore[assignment]
+    """Says what each GPU can do, and which back end each session runs on."""
 
 class EncoderServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Compresses camera frames."""
+    """Compresses camera frames, on NVENC where there is one and else in software."""
 
     @_abc_1.abstractmethod
     def Encode(
@@ -53,6 +61,22 @@ class EncoderServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_encoder_pb2.EncodeRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_encoder_pb2.EncodeResponse], _abc.AsyncIterator[_encoder_pb2.EncodeResponse]]:
-        """Encodes one camera without the bus: one packet out for each frame in."""
+        """Encodes one camera without the bus: one packet out for each frame in, the first a keyframe."""
+
+    @_abc_1.abstractmethod
+    def GetImages(
+        self,
+        request: _encoder_pb2.GetImagesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_encoder_pb2.GetImagesResponse, _abc.Awaitable[_encoder_pb2.GetImagesResponse]]:
+        """Takes the frames of one instant from several channels on the bus, and encodes them concurrently."""
+
+    @_abc_1.abstractmethod
+    def GetEncoderStatus(
+        self,
+        request: _encoder_pb2.GetEncoderStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_encoder_pb2.GetEncoderStatusResponse, _abc.Awaitable[_encoder_pb2.GetEncoderStatusResponse]]:
+        """Says what each GPU can do, and which back end each session runs on."""
 
 def add_EncoderServiceServicer_to_server(servicer: EncoderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,6 +1,5 @@
 """The demo from start to end, and its report."""
 
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,13 @@ import cv2
 import numpy as np
 
 import sensorloop
-from sensorloop.errors import ConflictError, Error, file_errors
+from sensorloop.errors import Error, file_errors
 from sensorloop.rec.mapped import segment_paths
 from sensorloop.services import recording_folder
 from sensorloop_cli.cluster import Cluster
 from sensorloop_cli.demo import picture, stages
 from sensorloop_cli.demo.source import Drive, Source
+from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
 from sensorloop_runtime.config import Settings
 from sensorloop_runtime.host import free_port
@@ -41,21 +41,20 @@ def demo(drive: Drive, out: Path | None, force: bool, as_json: bool) -> None:
 def _run(drive: Drive, out: Path, force: bool) -> dict[str, Any]:
     source = Source(drive)
     recording, image = out / "demo.rec", out / "demo.png"
-    with file_errors(out):
-        if not force and (taken := [path for path in (recording, image) if path.exists()]):
-            raise ConflictError(f"{taken[0]} exists already; --force overwrites it")
-        out.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".data-", dir=out)
-    with scratch, progress("driving and replaying", 2 * drive.seconds) as advance:
-        settings = Settings(port=free_port(), data=Path(scratch.name), log_level="warning")
+    for path in recording, image:
+        refuse_to_overwrite(path, force)
+    with (
+        drafted(out, force) as scratch,
+        progress("driving and replaying", 2 * drive.seconds) as advance,
+    ):
+        settings = Settings(port=free_port(), data=scratch, log_level="warning")
         with Cluster(settings), sensorloop.connect(settings.address, name="demo") as loop:
             live = stages.run_live(loop, source, drive, advance)
             replayed = stages.run_replay(loop, advance)
         segments = segment_paths(recording_folder(settings.data, stages.RECORDING))
         if len(segments) > 1:
             raise Error("the recorder was restarted during the demo")
-        with file_errors(recording):
-            segments[0].replace(recording)
+        segments[0].replace(scratch / recording.name)
     with file_errors(image):
         image.write_bytes(cv2.imencode(".png", picture.draw(replayed.last))[1].tobytes())
     with sensorloop.Recording(recording) as stored:

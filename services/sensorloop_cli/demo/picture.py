@@ -25,13 +25,23 @@ MOVING, STATIONARY = (80, 220, 120), (60, 190, 250)
 
 def draw(last: Mapping[str, Sample]) -> NDArray[Any]:
     panels = [
-        _titled(cv2.resize(last[name].array(), PANEL, interpolation=sampling), title)
+        _titled(cv2.resize(_in_colour(last[name].array()), PANEL, interpolation=sampling), title)
         for name, title, sampling in (
-            ("front/image/h264", "front camera, H.264", cv2.INTER_AREA),
-            ("front/labels/zstd", "labels, exact", cv2.INTER_NEAREST),
+            ("front/image/encoded", "front camera, H.264", cv2.INTER_AREA),
+            ("front/labels/encoded", "labels, exact", cv2.INTER_NEAREST),
         )
     ]
     return np.vstack([np.hstack(panels), _titled(_from_above(last), "OSI detections and lidar")])
+
+
+def _in_colour(picture: NDArray[Any]) -> NDArray[Any]:
+    """Grey labels are small ids, which have to be spread out to be told apart."""
+    if picture.ndim == 3:
+        return picture
+    spread = cv2.convertScaleAbs(
+        picture.astype(np.float32), alpha=255 / max(float(picture.max()), 1)
+    )
+    return cv2.cvtColor(spread, cv2.COLOR_GRAY2BGR)
 
 
 def _from_above(last: Mapping[str, Sample]) -> NDArray[Any]:

@@ -11,9 +11,10 @@ import numpy as np
 
 from sensorloop import Connection, Error, Sample
 from sensorloop.digest import Digest
-from sensorloop.media.labels import mean_iou
+from sensorloop.media.color import to_bgr
 from sensorloop.payload import as_bytes
 from sensorloop.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_RUNNING, JobStatus
+from sensorloop_cli.demo.iou import mean_iou
 from sensorloop_cli.demo.source import Drive, Source
 from sensorloop_sim.simulator import TRUTH
 
@@ -28,7 +29,7 @@ SENSORS: list[dict[str, Any]] = [
         "fov_deg": [120, 30],
     },
 ]
-ENCODED = ["*/h264", "*/zstd"]
+ENCODED = "*/encoded"
 QUIET_SECONDS = 0.1
 
 
@@ -70,7 +71,7 @@ def run_live(
     } | {"sense": {"sense": {"channel": TRUTH, "rig": rig}}}
     for name, job in work.items():
         loop.jobs.create({"name": name, "digest": True, **job})
-    recorded = [*ENCODED, f"{TRUTH}/*", *(source.channels.keys() - plain)]
+    recorded = [ENCODED, f"{TRUTH}/*", *(source.channels.keys() - plain)]
     loop.jobs.create({"name": RECORDING, "record": {"channels": recorded}})
 
     digests: dict[str, Digest] = {name: Digest() for name in source.channels if name not in plain}
@@ -132,7 +133,8 @@ def label_iou(source: Source, replayed: dict[tuple[str, int], Sample]) -> float:
         for name, _, original in step.readings:
             if name.endswith("/labels"):
                 sample = replayed.get((name, sequence))
-                scores.append(mean_iou(np.asarray(original), sample.array()) if sample else 0.0)
+                sent = to_bgr(source.channels[name], np.asarray(original))
+                scores.append(mean_iou(sent, sample.array()) if sample else 0.0)
     return float(np.mean(scores))
 
 

@@ -1,4 +1,4 @@
-"""Label images."""
+"""How far two label images agree, where no palette says which colours they can have."""
 
 from typing import Any
 
