@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 STUBS ?= clients
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint protos check-protos proto-baseline bench
+.PHONY: install demo test test-gpu lint protos check-protos proto-baseline bench
 
 install: $(INSTALLED)
 
@@ -18,6 +18,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gpu]'
+	$(BIN)/pytest --gpu tests/encoder
 
 lint: $(INSTALLED) check-protos
 	$(BIN)/ruff check .
@@ -44,3 +48,4 @@ proto-baseline: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks bus
+	$(BIN)/python -m benchmarks encoder

@@ -8,7 +8,9 @@ import typer
 from benchmarks.rows import Case
 from sensorloop_cli.output import print_table
 
-NAMES = ("bus",)
+NAMES = ("bus", "encoder")
+# Too long to run unless they are named.
+ON_REQUEST = ("memory",)
 
 
 def main(
@@ -22,7 +24,8 @@ def main(
     cases: dict[str, Case] = import_module(f"benchmarks.{name}.cases").CASES
     if unknown := set(case or ()) - set(cases):
         raise typer.BadParameter(f"no case {min(unknown)}; choose from {', '.join(cases)}")
-    rows = [row for key in case or cases for row in cases[key](key)]
+    usual = [key for key in cases if key not in ON_REQUEST]
+    rows = [row for key in case or usual for row in cases[key](key)]
     if as_json:
         print(json.dumps([asdict(row) for row in rows], indent=2))
         return

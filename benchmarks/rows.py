@@ -19,8 +19,8 @@ Case = Callable[[str], Iterable[Row]]
 
 
 def against_best(case: str, unit: str, ours: float, peers: dict[str, float]) -> Row:
-    """More is better for a unit that is a rate, and less for any other."""
-    more = unit.endswith("/s")
+    """More is better for a rate and for decibels, and less for any other unit."""
+    more = unit.endswith(("/s", "dB"))
     name = (max if more else min)(peers, key=peers.__getitem__)
     ratio = ours / peers[name] if more else peers[name] / ours
     return Row(case, unit, float(f"{ours:.3g}"), float(f"{peers[name]:.3g}"), name, round(ratio, 2))

@@ -19,6 +19,10 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use the real NVENC and NVDEC")
+
+
 @pytest.fixture(autouse=True)
 def _private_defaults(monkeypatch, tmp_path):
     monkeypatch.setenv("SENSORLOOP_DATA", str(tmp_path / "default-data"))

@@ -64,3 +64,25 @@ def test_mixed_clocks_are_an_error(loop, tmp_path):
     for source in loop, sensorloop.Recording(tmp_path / "j.rec"):
         with pytest.raises(sensorloop.InvalidError, match=message):
             source.join("camera", ["gnss"], max_age_ns=1)
+
+
+@pytest.mark.parametrize("first", ["lead", "other"])
+def test_a_second_run_is_never_paired_with_the_first(loop, first):
+    joined = loop.join("lead", "other", max_age_ns=25, wait=30)
+    stamps = {"lead": range(10, 200, 20), "other": range(5, 220, 10)}
+    for run in b"A", b"B":
+        for name in sorted(stamps, key=first.__ne__):
+            with loop.publisher(name, encoding="raw") as publisher:
+                publisher.send_many([run] * len(stamps[name]), times_ns=stamps[name])
+    for lead, others in take(joined, 20):
+        partner = others["other"]
+        assert (partner.payload, partner.time_ns) == (lead.payload, lead.time_ns - 5)
+
+
+def test_a_lead_that_is_too_far_behind_is_an_error(loop, monkeypatch):
+    monkeypatch.setattr("sensorloop.join.MAX_HISTORY_BYTES", 1000)
+    joined = loop.join("lead", "other", max_age_ns=0)
+    for name in "other", "lead":
+        loop.publisher(name, encoding="raw").send_many([b""] * 20, times_ns=range(20))
+    with pytest.raises(sensorloop.LimitError, match="behind other"):
+        take(joined, 1)

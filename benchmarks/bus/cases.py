@@ -3,16 +3,12 @@
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import psutil
-
-import sensorloop
 from benchmarks.bus import trial
 from benchmarks.bus.transports import (
     Ours,
@@ -24,10 +20,8 @@ from benchmarks.bus.transports import (
     ZenohTcp,
 )
 from benchmarks.bus.trial import Load, Result
+from benchmarks.processes import services
 from benchmarks.rows import Case, Row, against_best
-from sensorloop_cli.cluster import Cluster
-from sensorloop_runtime.config import Settings
-from sensorloop_runtime.host import free_port
 
 ROUNDS = 3
 FULL_HD, VGA, UHD, SMALL = (1080, 1920, 3), (480, 640, 3), (2160, 3840, 3), (64,)
@@ -39,13 +33,10 @@ Sides = Mapping[str, tuple[type[Transport], Load]]
 def _medians(sides: Sides) -> dict[str, Result]:
     """Runs the sides in turn, several times over."""
     results: dict[str, list[Result]] = {name: [] for name in sides}
-    with tempfile.TemporaryDirectory() as data:
-        settings = Settings(port=free_port(), data=Path(data), log_level="warning")
-        with Cluster(settings), sensorloop.connect(settings.address) as loop:
-            bus = psutil.Process(loop.services()["bus"].pid)
-            for _ in range(ROUNDS):
-                for name, (transport, load) in sides.items():
-                    results[name].append(trial.run(transport, load, settings.port, bus))
+    with services() as (port, processes):
+        for _ in range(ROUNDS):
+            for name, (transport, load) in sides.items():
+                results[name].append(trial.run(transport, load, port, processes["bus"]))
     return {n: Result(*map(statistics.median, zip(*r, strict=True))) for n, r in results.items()}
 
 

@@ -3,8 +3,6 @@
 Every subscriber computes the CRC32C of all that it gets, which has to be the publisher's.
 """
 
-import multiprocessing
-import os
 import statistics
 import struct
 import time
@@ -20,15 +18,12 @@ import psutil
 from fastcrc.crc32 import iscsi as crc32c
 
 from benchmarks.bus.transports import Buffer, Ours, Transport
+from benchmarks.processes import TIMEOUT_SECONDS, cpu_seconds, hear, started
 from sensorloop_runtime.host import free_port
 
 STAMP = struct.Struct("<q")
 ROWS_A_CALL = 1000
 DISTINCT_PAYLOADS = 4
-TIMEOUT_SECONDS = 60
-# With these, glibc reuses large buffers instead of mapping each anew. That more than doubles the
-# speed of the peers, which allocate for every frame.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 @dataclass(frozen=True)
@@ -61,28 +56,19 @@ class Result(NamedTuple):
 
 
 def run(transport: type[Transport], load: Load, bus_port: int, bus: psutil.Process) -> Result:
-    os.environ.update(ALLOCATOR)
     ports = [bus_port, *(free_port() for _ in range(load.subscribers))]
-    context = multiprocessing.get_context("spawn")
     with ExitStack() as running:
         pipes, processes = [], [bus]
         for role, number in *((_subscribe, n) for n in range(load.subscribers)), (_publish, 0):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=role, args=(transport, load, ports, number, theirs))
-            process.start()
-            theirs.close()
-            running.callback(process.kill)
-            running.callback(process.join, 5)
-            running.callback(ours.close)
-            pipes.append(ours)
-            processes.append(psutil.Process(process.pid))
-            _hear(ours)
-        cpu = -_cpu_seconds(processes)
+            pipe, process = running.enter_context(started(role, transport, load, ports, number))
+            pipes.append(pipe)
+            processes.append(process)
+        cpu = -cpu_seconds(processes)
         pipes[-1].send("go")
-        answers = [_hear(pipe) for pipe in pipes[:-1]]
-        cpu += _cpu_seconds(processes)
+        answers = [hear(pipe) for pipe in pipes[:-1]]
+        cpu += cpu_seconds(processes)
         pipes[-1].send("all have arrived")
-        checksum = _hear(pipes[-1])
+        checksum = hear(pipes[-1])
     if any(crc != checksum for crc, _, _ in answers):
         raise RuntimeError(f"{transport.__name__} did not deliver what was sent")
     rate = load.count / max(seconds for _, seconds, _ in answers)
@@ -136,9 +122,9 @@ def _subscribe(
             payloads = chain.from_iterable(map(_cutter(load.shape[0]), payloads))
         pipe.send("ready")
         checksum, _ = _read(islice(payloads, load.warm_up), load, 0)
-        started = time.perf_counter()
+        begun = time.perf_counter()
         checksum, latencies = _read(islice(payloads, load.count), load, checksum)
-        seconds = time.perf_counter() - started
+        seconds = time.perf_counter() - begun
         pipe.send((checksum, seconds, statistics.median(latencies or [0]) / 1e6))
         pipe.poll(TIMEOUT_SECONDS)
 
@@ -156,13 +142,3 @@ def _read(payloads: Iterator[Buffer], load: Load, checksum: int) -> tuple[int, l
 
 def _cutter(size: int) -> Callable[[Buffer], list[Buffer]]:
     return lambda message: [message[at : at + size] for at in range(0, len(message), size)]
-
-
-def _hear(pipe: Connection) -> Any:
-    if not pipe.poll(TIMEOUT_SECONDS):
-        raise TimeoutError("a process of the benchmark does not answer")
-    return pipe.recv()
-
-
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)

@@ -100,6 +100,14 @@ class Subscription(Generic[T]):
     def missed(self) -> Counter[str]:
         return self._blocking.missed
 
+    @property
+    def interrupted(self) -> set[str]:
+        return self._blocking.interrupted
+
+    def channels(self) -> list[Channel]:
+        """The channels that match, as their latest publishers have described them."""
+        return self._blocking.receiver.channels()
+
     async def receive(self, timeout: float | None = None) -> T:
         """The next item; `WaitError` if none comes within `timeout` seconds."""
         source, clock = self._blocking, asyncio.get_running_loop().time

@@ -289,20 +289,25 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 def as_patterns(patterns: Iterable[str | Iterable[str]]) -> list[str]:
     """Patterns given one by one or in lists; none at all stands for every channel."""
-    flat = [p for item in patterns for p in (item if isinstance(item, list | tuple) else [item])]
+    flat = [p for item in patterns for p in (item if _is_several(item) else [item])]
     for pattern in flat:
-        if not isinstance(pattern, str) or not 0 < len(pattern) <= MAX_NAME_LENGTH:
-            raise InvalidError(f"a pattern has 1 to {MAX_NAME_LENGTH} characters, not {pattern!r}")
+        if not _is_name_like(pattern):
+            raise InvalidError(
+                f"a pattern has 1 to {MAX_NAME_LENGTH} printable characters, not {pattern!r:.300}"
+            )
     return [str(pattern) for pattern in flat] or ["*"]
 
 
-def _check_name(name: object) -> None:
-    if not (
-        isinstance(name, str)
-        and 0 < len(name) <= MAX_NAME_LENGTH
-        and name.isprintable()
-        and not set(name) & set("*?[")
-    ):
+def _is_several(item: object) -> bool:
+    return isinstance(item, Iterable) and not isinstance(item, str | bytes)
+
+
+def _is_name_like(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable()
+
+
+def _check_name(name: str) -> None:
+    if not _is_name_like(name) or set(name) & set("*?["):
         raise InvalidError(
             f"{name!r:.300} is no channel name: it needs 1 to {MAX_NAME_LENGTH} printable "
             "characters, none of them * ? or ["

@@ -80,12 +80,21 @@ def as_column(
     channel: Channel, name: str, values: ArrayLike, count: int, or_one: bool = False
 ) -> NDArray[np.integer[Any]]:
     """`count` integers. Floats are refused, as they cannot hold a time in nanoseconds."""
-    column = np.asarray(values)
+    try:
+        column = np.asarray(values)
+    except ValueError:
+        raise InvalidError(f"{channel.name}: {name} has to be a flat list of integers") from None
     if column.shape != (count,) and not (or_one and column.ndim == 0):
         raise InvalidError(f"{channel.name}: {count} samples, but {name} has shape {column.shape}")
     if column.size and (column.dtype.kind not in "iu" or column.max() > np.iinfo(np.int64).max):
         raise InvalidError(f"{channel.name}: {name} must be 64-bit integers, not {column.dtype}")
     return column
+
+
+def as_time(name: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or not -(1 << 63) <= value < 1 << 63:
+        raise InvalidError(f"{name} must be a 64-bit integer of nanoseconds, not {value!r:.60}")
+    return int(value)
 
 
 def _laid_out(channel: Channel, array: NDArray[Any]) -> NDArray[Any]:

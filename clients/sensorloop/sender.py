@@ -37,14 +37,18 @@ class Sink(ABC):
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.waiting: list[Sender] = []
+        # Kept here, so that nothing is lost when Ctrl-C cuts a dispatch short.
+        self._group: list[tuple[Sender, Batch]] = []
         self.eager = True
         """Whether a small sample leaves at once. A sink that clears it must dispatch later."""
 
     def dispatch(self, batches: Sequence[tuple["Sender", Batch]] = ()) -> None:
         """Emits what is waiting, and `batches` after it. Called with the lock held."""
-        group = [(sender, sender.take_waiting()) for sender in self.waiting]
+        for sender in self.waiting:
+            sender.hand_over(self._group)
         self.waiting.clear()
-        self.emit([*group, *batches])
+        self._group += batches
+        self.emit(self._group)
 
     def put(self, batches: Sequence[tuple["Sender", Batch]], numbered: bool = True) -> None:
         """Sends packed batches together, all or none. Unless `numbered`, numbers their samples."""
@@ -58,7 +62,7 @@ class Sink(ABC):
 
     @abstractmethod
     def emit(self, group: list[tuple["Sender", Batch]]) -> None:
-        """Takes packed batches. Called with the lock held; their data may change afterwards."""
+        """Takes the packed batches out of `group`, under the lock. Their data may change later."""
 
 
 class Sender(ABC):
@@ -100,7 +104,7 @@ class Sender(ABC):
         if size != self._checked_size:
             self.channel.check_size(size)
             self._checked_size = size
-        if missed or due_ns:
+        if missed or type(due_ns) is not int or due_ns:
             self._check_range(missed, due_ns)
         if size >= LARGE_BYTES:
             rows = self._row(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
@@ -220,11 +224,12 @@ class Sender(ABC):
         self.error = self.error or error
         self.credit = 0
 
-    def take_waiting(self) -> Batch:
-        rows = np.frombuffer(self._rows, np.int64).reshape(-1, COLUMNS)
-        batch = Batch(self.channel, rows, memoryview(self._data))
-        self._rows, self._data = bytearray(), bytearray()
-        return batch
+    def hand_over(self, group: list[tuple["Sender", Batch]]) -> None:
+        if self._rows:
+            rows = np.frombuffer(self._rows, np.int64).reshape(-1, COLUMNS)
+            item = self, Batch(self.channel, rows, memoryview(self._data))
+            self._rows, self._data = bytearray(), bytearray()
+            group.append(item)
 
     def account(self, batch: Batch, numbered: bool) -> None:
         count = len(batch.rows)

@@ -101,7 +101,7 @@ class Subscriber:
         while self._unfinished and self._finished_responses < responses:
             self._finished_bytes += self._unfinished.popleft()
             self._finished_responses += 1
-        if self._behind and self.backlog <= self._limit // 2:
+        if self._behind and (poll or self.backlog <= self._limit // 2):
             # What was lost last has no later sample to report it.
             behind, self._behind = self._behind, set()
             latched = [p for stream in behind if stream.channel.latched for p in stream.retained]

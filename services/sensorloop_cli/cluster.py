@@ -117,4 +117,5 @@ class Cluster:
                     child.pause = 0.0 if stable else min(2 * child.pause + 0.1, STABLE_SECONDS)
                     log.error("%s; starting it again", child.last_words())
                 if child.died is not None and now >= child.died + child.pause:
-                    self._children[name] = _Child(name, self._settings, child.pause)
+                    again = self._settings.model_copy(update={"jobs": None})
+                    self._children[name] = _Child(name, again, child.pause)

@@ -146,6 +146,8 @@ def jobs(context: typer.Context, address: Address = None, json: Json = False) ->
         from sensorloop_cli import job_commands
 
         job_commands.list_jobs(address, json)
+    elif address or json:
+        raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
 
 
 @jobs_app.command()

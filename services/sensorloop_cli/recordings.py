@@ -39,6 +39,7 @@ def find(rec: str, address: str | None) -> Path:
 def info(path: Path, as_json: bool) -> None:
     with Recording(path) as recording:
         channels, segments = recording.summary(), recording.segments
+        interruptions = len(recording.interruptions())
     headers = [segment.header for segment in segments if segment.header]
     since_1970 = timedelta(microseconds=headers[0].start_time_ns // 1000) if headers else None
     started = since_1970 and (datetime.fromtimestamp(0, UTC) + since_1970).isoformat(
@@ -56,6 +57,7 @@ def info(path: Path, as_json: bool) -> None:
                 "bytes": size,
                 "segments": len(segments),
                 "closed": closed,
+                "interruptions": interruptions,
                 "seals": [header.seal.hex() for header in headers] if sealed else None,
                 "samples": samples,
                 "channels": [
@@ -71,6 +73,8 @@ def info(path: Path, as_json: bool) -> None:
             f"{path}: {samples} samples, {size_text(size)}{files}, {state}, started {started}"
         )
     )
+    if interruptions:
+        print(f"interruptions: {interruptions}; what was lost in them is not counted as missed")
     rows = []
     for c in sorted(channels, key=lambda c: c.channel.name):
         seconds = ((c.end_ns or 0) - (c.start_ns or 0)) / 1e9

@@ -56,7 +56,7 @@ class DeviceFrame:
                 return video
         raise NoNvenc("unsupported", f"NVENC cannot read {camera.name} as it lies on the device")
 
-    def planes(self, video: VideoFormat) -> object:
+    def planes(self, video: VideoFormat) -> Any:
         """What PyNvVideoCodec takes for a frame on the device."""
         height, width, row = video.height, video.width, self.strides[self._planar]
 

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from sensorloop import aio
+from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError, WaitError
 from sensorloop.sample import Sample
 
@@ -15,13 +16,14 @@ DEPTH = 8
 
 
 class Watch:
-    """Takes the latest samples only, so it never holds a simulator back. Lives on the event loop."""
+    """Takes the latest samples only, so it holds no simulator back. Lives on the event loop."""
 
     def __init__(self, loop: aio.Connection, names: frozenset[str]) -> None:
         self.used_at = time.monotonic()
         self.waiting = 0
         self._recent = {name: deque[Sample](maxlen=DEPTH) for name in names}
         self._instant: dict[str, Sample] = {}
+        self._announced: Callable[[], list[Channel]] = list
         self._changed = asyncio.Condition()
         self._task = asyncio.create_task(self._follow(loop))
 
@@ -34,7 +36,7 @@ class Watch:
             if self._task.done():
                 self._task.result()
             self._check_clocks()
-            return bool(self._instant) and self._instant[names[0]].time_ns != last_ns
+            return self._is_current() and self._instant[names[0]].time_ns != last_ns
 
         self.waiting += 1
         try:
@@ -60,6 +62,7 @@ class Watch:
 
     async def _follow(self, loop: aio.Connection) -> None:
         async with await loop.subscribe(list(self._recent), latest=True) as samples:
+            self._announced = samples.channels
             async for sample in samples:
                 self._add(sample)
                 async with self._changed:
@@ -84,6 +87,11 @@ class Watch:
             for name, recent in self._recent.items():
                 while recent[0] is not found[name]:
                     recent.popleft()
+
+    def _is_current(self) -> bool:
+        """Whether there is an instant, and no other publisher has taken one of its channels."""
+        instant = self._instant
+        return bool(instant) and all(instant[c.name].info is c for c in self._announced())
 
     def _check_clocks(self) -> None:
         clocks = {recent[-1].info.clock: name for name, recent in self._recent.items() if recent}

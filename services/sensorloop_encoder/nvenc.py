@@ -115,7 +115,7 @@ class Gpu:
 
 
 class NvencEncoder:
-    """It has to be closed: left to the garbage collector, it would be destroyed without the mutex."""
+    """Close it: left to the garbage collector, it would be destroyed without the mutex."""
 
     def __init__(self, gpu: Gpu, video: VideoFormat, on_device: bool) -> None:
         self.gpu = gpu

@@ -25,6 +25,9 @@ class RecordJob:
         patterns = list(context.job.record.channels)
         self._receiver = context.loop.batches(patterns, queue_bytes=QUEUE_BYTES)
         self._writer = _next_segment(folder)
+        if context.resumed:
+            self._writer.interruption()
+            context.note("it was interrupted, and goes on in a new segment")
 
     def run(self) -> None:
         context, receiver = self._context, self._receiver
@@ -39,6 +42,8 @@ class RecordJob:
                     context.outputs[name].missed = missed
             for channel, count in receiver.trailing_gaps():
                 writer.gap(channel, count)
+            if receiver.interrupted:
+                writer.interruption()
 
 
 def _next_segment(folder: Path) -> Writer:

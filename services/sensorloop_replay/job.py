@@ -11,6 +11,7 @@ from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.errors import NotFoundError
 from sensorloop.rec.merge import Group
 from sensorloop.rec.recording import Recording
+from sensorloop.services import SERVICES
 from sensorloop.v1.job_pb2 import Job
 from sensorloop_replay.clock import ReplayClock
 from sensorloop_replay.selection import derived_afresh, locate
@@ -22,6 +23,8 @@ LEAST_AHEAD_NS, MOST_AHEAD_NS = 30_000_000, 50_000_000
 MAX_LATE_NS = 100_000_000
 SAVE_EVERY_NS = 10**9
 SUBSCRIBER_CHECK_SECONDS = 0.02
+# How long a replay that starts with its service waits for the others; not all need to be running.
+SERVICES_SECONDS = 10.0
 
 
 class ReplayJob:
@@ -30,31 +33,45 @@ class ReplayJob:
         self._job = job = context.job.replay
         self._position_ns = job.start_ns if job.HasField("start_ns") else None
         self._clock = ReplayClock(job.rate if job.HasField("rate") else 1.0, self._position_ns)
-        recording = Recording(locate(context.data_folder, job.recording))
+        self._recording = Recording(locate(context.data_folder, job.recording))
         patterns = as_patterns(list(job.channels))
-        channels = [c for name, c in recording.channels.items() if matches(name, patterns)]
-        if not channels:
-            raise NotFoundError(
-                f"{job.recording} has no channel that matches {', '.join(patterns)}"
-            )
-        self._left_out = derived_afresh(channels, context.loop.channels().subscribers)
-        self._publishers = {
-            c.name: context.loop.publisher(c) for c in channels if c.name not in self._left_out
-        }
-        self._groups = recording.groups(
-            list(self._publishers), start_ns=self._position_ns, latched=True
-        )
+        self._channels = [c for n, c in self._recording.channels.items() if matches(n, patterns)]
+        if not self._channels:
+            wanted = ", ".join(patterns)
+            raise NotFoundError(f"{job.recording} has no channel that matches {wanted}")
+        self._left_out: list[str] = []
+        self._publishers: dict[str, Publisher] = {}
         self._slowed_ns = self._last_due_ns = self._saved_at_ns = 0
-        self._report()
+        if not context.with_service:
+            self._open()
 
     def run(self) -> None:
         try:
+            if self._context.with_service:
+                self._await_services()
+                self._open()
             self._await_subscribers()
-            for group in self._groups:
+            names = list(self._publishers)
+            for group in self._recording.groups(names, start_ns=self._position_ns, latched=True):
                 if not self._play(group):
                     break
         finally:
             self._close()
+
+    def _await_services(self) -> None:
+        """Their jobs are to miss nothing, and to have the channels that they derive."""
+        context, deadline = self._context, time.monotonic() + SERVICES_SECONDS
+        while set(SERVICES) - {"replay"} - context.insist(context.loop.services).keys():
+            if context.stopping.wait(SUBSCRIBER_CHECK_SECONDS) or time.monotonic() > deadline:
+                return
+
+    def _open(self) -> None:
+        loop = self._context.loop
+        self._left_out = derived_afresh(self._channels, loop.channels().subscribers)
+        for channel in self._channels:
+            if channel.name not in self._left_out:
+                self._publishers[channel.name] = loop.publisher(channel)
+        self._report()
 
     def _close(self) -> None:
         # What was sent ahead plays out, so the position is that of the first sample not sent.

@@ -41,7 +41,8 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
         "info"
     )
     encoder: EncoderConfig = EncoderConfig()
-    jobs: list[dict[str, Any]] = []
+    jobs: list[dict[str, Any]] | None = []
+    """None for a service that `up` starts again, whose jobs are all in its store."""
 
     @property
     def address(self) -> str:
@@ -50,12 +51,15 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     @pydantic.field_validator("data")
     @classmethod
     def _absolute(cls, data: Path) -> Path:
-        return data.expanduser().resolve()
+        try:
+            return data.expanduser().resolve()
+        except RuntimeError as error:
+            raise ValueError(f"{data}: {error}") from None
 
     @pydantic.field_validator("jobs")
     @classmethod
-    def _distinct(cls, jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        names = Counter((service_of(job), job.name) for job in map(as_job, jobs))
+    def _distinct(cls, jobs: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+        names = Counter((service_of(job), job.name) for job in map(as_job, jobs or ()))
         for (service, name), count in names.items():
             if count > 1:
                 raise ValueError(f"{count} jobs of the {service} service are called {name!r}")
@@ -66,7 +70,9 @@ def load_settings(path: Path | None, **overrides: object) -> Settings:
     """The file's settings, if there is one, under those `overrides` that are not None."""
     fields = read_yaml(path) if path else {}
     if path and isinstance(fields.get("data"), str):
-        fields["data"] = path.parent / Path(fields["data"]).expanduser()
+        fields["data"] = (
+            fields["data"] if fields["data"][:1] == "~" else path.parent / fields["data"]
+        )
     fields |= {name: value for name, value in overrides.items() if value is not None}
     try:
         return Settings.model_validate(fields)

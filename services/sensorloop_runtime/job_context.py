@@ -54,6 +54,8 @@ class JobContext:
         self.data_folder = settings.data
         self.resumed = resumed
         """True when the job was running before its service last started."""
+        self.with_service = False
+        """True when the job starts with its service, and so perhaps before the other services."""
         self.save = save
         """Stores the job as it is to go on after a restart."""
         self.stopping = threading.Event()

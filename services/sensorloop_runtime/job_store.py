@@ -13,6 +13,9 @@ from sensorloop.v1.job_pb2 import Job
 
 log = logging.getLogger(__name__)
 
+# No job's name starts so.
+_DECLARED = "config+"
+
 
 class JobStore:
     """Holds its folder for this process alone, so that no job runs twice."""
@@ -30,15 +33,16 @@ class JobStore:
                 f"another {service} service uses {data_folder}; choose another folder with --data"
             ) from None
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[tuple[Job, bool]]:
+        """Each job, and whether it came from the configuration."""
         for path in sorted(self._folder.glob("*.json")):
             try:
-                yield json_format.Parse(path.read_bytes(), Job())
+                yield json_format.Parse(path.read_bytes(), Job()), path.name.startswith(_DECLARED)
             except (json_format.ParseError, UnicodeDecodeError, OSError) as error:
                 log.error("cannot resume %s: %s", path, error)
 
-    def save(self, job: Job) -> None:
-        path = self._folder / f"{job.name}.json"
+    def save(self, job: Job, declared: bool) -> None:
+        path = self._path(job.name, declared)
         draft = path.with_suffix(".new")
         with file_errors(path):
             with draft.open("w") as file:
@@ -49,7 +53,11 @@ class JobStore:
 
     def remove(self, name: str) -> None:
         with file_errors(self._folder):
-            (self._folder / f"{name}.json").unlink(missing_ok=True)
+            for declared in False, True:
+                self._path(name, declared).unlink(missing_ok=True)
 
     def close(self) -> None:
         os.close(self._lock)
+
+    def _path(self, name: str, declared: bool) -> Path:
+        return self._folder / f"{_DECLARED * declared}{name}.json"

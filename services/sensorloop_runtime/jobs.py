@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -47,16 +48,25 @@ class JobRunner(Collector):
 
     def resume(self) -> None:
         """Starts the configuration's jobs, and the stored ones. The former must all start."""
-        declared = [job for job in map(as_job, self._settings.jobs) if self._is_ours(job)]
-        for job in declared:
-            self._store.remove(job.name)
+        stored = {job.name: (job, declared) for job, declared in self._store.jobs()}
+        if (configured := self._settings.jobs) is not None:
+            # The configuration, as it is now, takes the place of what it said before.
+            before = {name for name, (_, declared) in stored.items() if declared}
+            jobs = [job for job in map(as_job, configured) if self._is_ours(job)]
+            for name in before - {job.name for job in jobs}:
+                self._store.remove(name)
+                del stored[name]
+            for job in jobs:
+                if job.name not in before:
+                    self._store.remove(job.name)
+                stored.pop(job.name, None)
+                try:
+                    self._launch(job, resumed=job.name in before, declared=True)
+                except Error as error:
+                    raise Error(f"the job {job.name!r}: {error}") from None
+        for job, declared in stored.values():
             try:
-                self._launch(job, resumed=True, save=lambda _: None)
-            except Error as error:
-                raise type(error)(f"the job {job.name!r}: {error}") from None
-        for job in self._store.jobs():
-            try:
-                self._launch(as_job(job), resumed=True, save=self._store.save)
+                self._launch(as_job(job), resumed=True, declared=declared)
             except UnavailableError:
                 raise
             except Error as error:
@@ -68,7 +78,7 @@ class JobRunner(Collector):
     def create(self, job: pb.Job) -> pb.JobStatus:
         if not self._is_ours(as_job(job)):
             raise InvalidError(f"the job {job.name!r} is one for the {service_of(job)} service")
-        return self._launch(job, resumed=False, save=self._store.save)
+        return self._launch(job, resumed=False, declared=False)
 
     def statuses(self) -> list[pb.JobStatus]:
         with self._lock:
@@ -117,7 +127,8 @@ class JobRunner(Collector):
     def _is_ours(self, job: pb.Job) -> bool:
         return service_of(job) == self._service
 
-    def _launch(self, job: pb.Job, resumed: bool, save: Callable[[pb.Job], None]) -> pb.JobStatus:
+    def _launch(self, job: pb.Job, resumed: bool, declared: bool) -> pb.JobStatus:
+        save = partial(self._store.save, declared=declared)
         with self._creating:
             if self._draining:
                 raise UnavailableError(f"the {self._service} service is stopping")
@@ -126,6 +137,7 @@ class JobRunner(Collector):
             if len(self._running) >= MAX_JOBS:
                 raise LimitError(f"the {self._service} service runs {MAX_JOBS} jobs, its limit")
             context = JobContext(job, self._service, self._settings, resumed, save)
+            context.with_service = resumed or declared
             try:
                 save(job)
                 work = self._start(context)

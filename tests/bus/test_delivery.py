@@ -216,3 +216,21 @@ def test_without_a_bus_the_error_says_what_to_do(own_bus):
         sensorloop.connect(own_bus.address)
     with pytest.raises(sensorloop.InvalidError, match="HOST:PORT"):
         sensorloop.connect("localhost")
+
+
+def test_arguments_of_the_wrong_sort_are_our_errors(bus):
+    with sensorloop.connect(bus.address, stall_seconds=float("inf")) as loop:
+        publisher, samples = loop.publisher("odd", encoding="raw"), loop.subscribe({"odd"})
+        for call in (
+            lambda: sensorloop.connect(50051),
+            lambda: sensorloop.connect(bus.address, stall_seconds=None),
+            lambda: loop.subscribe(queue_bytes=None),
+            lambda: loop.subscribe("\udcff"),
+            lambda: loop.join("a", "b", max_age_ns=None),
+            lambda: publisher.send(b"", time_ns=0, due_ns=np.arange(2)),
+            lambda: publisher.send_many([b"", b""], times_ns=[1, [2]]),
+        ):
+            with pytest.raises(sensorloop.Error):
+                call()
+        publisher.send(b"", time_ns=0)
+        assert samples.receive(1e9).sequence == 0

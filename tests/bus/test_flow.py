@@ -134,3 +134,43 @@ def test_losses_upstream_are_passed_on(loop):
     samples = loop.subscribe("upstream")
     loop.publisher("upstream", encoding="raw").send(b"", time_ns=0, missed=3)
     assert take(samples, 1)[0].missed == samples.missed["upstream"] == 3
+
+
+def test_short_lived_publishers_are_held_back_like_any_other(loop):
+    samples = loop.subscribe("brief", queue_bytes=2 << 20)
+
+    def send():
+        for n in range(20):
+            with loop.publisher("brief", encoding="raw") as publisher:
+                publisher.send_many([MEGABYTE] * 4, times_ns=[n] * 4)
+
+    sending = threading.Thread(target=send)
+    sending.start()
+    for n in range(80):
+        assert samples.receive(PATIENCE).time_ns == n // 4
+        assert loop.channels().subscribers[-1].backlog_bytes < 8 << 20
+    sending.join()
+
+
+def test_a_poll_brings_the_last_loss_with_it(loop):
+    batches = loop.batches("behind", queue_bytes=3 << 20)
+    sensor = loop.publisher("behind", encoding="raw", live=True)
+    sensor.send_many([MEGABYTE] * 10, times_ns=range(10))
+    sensor.flush()
+    batches.poll()
+    while batches.polls:
+        batches.receive(PATIENCE)
+    assert [count for _, count in batches.trailing_gaps()] == [8]
+
+
+def test_late_and_latest_subscribers_of_video_start_at_a_keyframe(loop):
+    video = loop.publisher("video", encoding="h264")
+    latest = loop.batches("video", latest=True)
+    for n in range(8):
+        video.send(bytes([n]) * 100_000, time_ns=n, flags=sensorloop.Flag.KEYFRAME * (n % 5 == 0))
+    video.flush()
+    late = take(loop.subscribe("video"), 3)
+    assert [(s.time_ns, s.payload[-1], s.missed) for s in late] == [(n, n, 0) for n in (5, 6, 7)]
+    assert [batch.data[0] for batch in eventually(lambda: latest.receive(PATIENCE))] == [5, 6, 7]
+    video.close()
+    assert not loop.subscribe("video").wait(0.02)

@@ -195,3 +195,19 @@ def test_slots_never_overlap_and_the_pool_becomes_whole_again(steps):
     slots.clear()
     assert pool.allocate(pool.size)
     os.close(pool.fd)
+
+
+def test_a_forked_worker_does_not_keep_its_dead_parents_channel(own_bus):
+    code = """
+        import os
+        loop = sensorloop.connect(sys.argv[1])
+        held = loop.publisher("parent", encoding="raw"), loop.subscribe("*")
+        if not os.fork():
+            print(flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    """
+    with python(code, own_bus.address) as process:
+        process.stdout.readline()
+        process.kill()
+        eventually(lambda: not (now := own_bus.status()).channels and not now.subscribers)

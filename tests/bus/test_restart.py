@@ -116,3 +116,47 @@ def test_sigterm_lets_subscribers_have_what_was_queued(loop, own_bus):
     own_bus.process.terminate()
     assert take(samples, 200)[-1].time_ns == 199
     assert own_bus.process.wait(PATIENCE) == 0
+
+
+def test_a_loss_that_cannot_be_counted_is_still_made_known(loop, own_bus):
+    samples = loop.subscribe("*")
+    staying = loop.publisher("staying", encoding="raw")
+    code = """
+        publisher = sensorloop.connect(sys.argv[1]).publisher("gone", encoding="raw")
+        publisher.send(b"", time_ns=0)
+        input()
+    """
+    with python(code, own_bus.address):
+        take(samples, 1)
+        own_bus.kill()
+    own_bus.start()
+    staying.send(b"", time_ns=0)
+    take(samples, 1)
+    assert samples.interrupted == {"gone"}
+
+
+def test_interrupted_sends_lose_nothing_that_was_accepted(own_bus):
+    code = """
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sent = 0
+        with sensorloop.connect(sys.argv[1]) as loop:
+            publisher = loop.publisher("jumpy", encoding="raw")
+            for round_ in range(40):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.0002 + round_ * 37e-6)
+                    while True:
+                        publisher.send(b"x", time_ns=sent)
+                        sent += 1
+                except KeyboardInterrupt:
+                    pass
+            publisher.send(b"", time_ns=sent)
+    """
+    with sensorloop.connect(own_bus.address) as loop:
+        samples = loop.subscribe("jumpy")
+        with python(code, own_bus.address) as process:
+            seen = set()
+            while (sample := samples.receive(PATIENCE)).payload:
+                seen.add(sample.time_ns)
+            assert process.wait() == 0
+        assert seen >= set(range(sample.time_ns))

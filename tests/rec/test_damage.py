@@ -153,3 +153,10 @@ def test_the_conformance_file_of_version_2_opens():
             ("camera", 1, 200, 2, [[5, 6], [7, 8]]),
         ]
         assert rec.channels["camera"].calibration.intrinsics == (2, 2, 0.5, 0.5)
+
+
+def test_one_damaged_copy_of_a_description_costs_nothing(sound, stored):
+    for offset in (block[0] for block in spec_reader.blocks(sound) if block[2] in (2, 3)):
+        data = bytearray(sound)
+        data[offset + 17] ^= 1
+        assert read(stored(data)) == SENT

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import sensorloop
 from sensorloop import Recording, Writer
+from sensorloop.batch import PUBLISH, TIME, Batch, new_rows
 from sensorloop.rec import file_builder, merge
 from sensorloop.rec.verify import verify
 from sensorloop.v1.channel_pb2 import Channel
@@ -231,3 +232,55 @@ def test_a_write_that_fails_is_reported_and_what_was_flushed_stays(path):
     with python(code, path) as process:
         assert process.stdout.read() == f"True {path}: File too large\n"
     assert [s.payload for s in Recording(path).samples()] == [b"kept"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_interrupt_at_any_moment_leaves_a_sound_file_with_all_that_was_sent(path, seed):
+    code = """
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sent, offset = 0, int(sys.argv[2]) * 31e-6
+        with sensorloop.Writer(sys.argv[1], seal=False) as out:
+            camera, imu = (out.channel(name, encoding="raw") for name in ("camera", "imu"))
+            frame = bytes(1_000_003)
+            for round_ in range(25):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.0005 + round_ * 97e-6 + offset)
+                    while True:
+                        camera.send(frame, time_ns=sent)
+                        imu.send(b"%d" % sent, time_ns=sent)
+                        sent += 1
+                except KeyboardInterrupt:
+                    pass
+        print(sent)
+    """
+    with python(code, path, seed) as process:
+        sent = int(process.stdout.read())
+    assert not verify(path).problems
+    assert {int(bytes(s.payload)) for s in Recording(path).samples("imu")} >= set(range(sent))
+
+
+def test_an_old_latched_sample_does_not_set_its_clocks_offset(path):
+    def batch(name, time_ns, publish_ns, **fields):
+        rows = new_rows(1)
+        rows[0, [TIME, PUBLISH]] = time_ns, publish_ns
+        return Batch(sensorloop.Channel(name, "raw", **fields), rows, memoryview(b""))
+
+    with Writer(path) as out:
+        out.write([batch("calibration", 0, 1000, latched=True)])
+        for n in range(3):
+            out.write([batch("camera", 10 * n, 9000 + 10 * n)])
+            out.write([batch("gnss", 700 + 10 * n, 9005 + 10 * n, clock="gps")])
+    assert [s.channel for s in Recording(path).samples("camera", "gnss")] == ["camera", "gnss"] * 3
+
+
+def test_a_stray_time_in_each_block_does_not_multiply_the_work(path, monkeypatch):
+    with Writer(path, seal=False) as out:
+        sender = out.channel("imu", encoding="raw")
+        for start in range(1, 300_000, 1000):
+            sender.send_many(np.zeros((1000, 1), np.uint8), np.r_[0, start : start + 999])
+    looks, count_before = [], merge.Run.count_before
+    monkeypatch.setattr(merge.Run, "count_before", lambda *a: looks.append(1) or count_before(*a))
+    times = [sample.time_ns for sample in Recording(path).samples()]
+    assert (len(times), times == sorted(times)) == (300_000, True)
+    assert len(looks) < 10 * 300

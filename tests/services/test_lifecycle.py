@@ -67,6 +67,7 @@ def test_a_dead_service_is_started_again_and_its_jobs_go_on(cluster, up):
     with Recording(folder) as rec:
         assert [sample.time_ns for sample in rec.samples()] == [0, 1, 2, 3]
         assert [segment.header.segment for segment in rec.segments] == [0, 1]
+        assert rec.interruptions()
 
 
 def test_a_replay_goes_on_from_where_its_service_was_stopped(cluster, up):
@@ -125,11 +126,13 @@ def test_one_address_has_every_services_metrics(cluster, up):
             }
 
     eventually(
-        lambda: scrape().get(("sensorloop_job_latency_seconds_count", "encoder", 'a "b"/zstd')) == 3
+        lambda: (
+            scrape().get(("sensorloop_job_latency_seconds_count", "encoder", 'a "b"/encoded')) == 3
+        )
     )
     values = scrape()
     assert values["sensorloop_bus_samples_total", "bus", 'a "b"'] == 3
-    assert values["sensorloop_job_samples_total", "encoder", 'a "b"/zstd'] == 3
+    assert values["sensorloop_job_samples_total", "encoder", 'a "b"/encoded'] == 3
     assert [values["sensorloop_up", name, None] for name in up.listed()] == [1] * 5
 
 
@@ -161,3 +164,27 @@ def last_line_of_up(*options):
     assert result.returncode == 1
     assert "Traceback" not in result.stderr
     return result.stderr.splitlines()[-1]
+
+
+def test_declared_jobs_start_together_and_go_on_like_any_other(tmp_path):
+    (tmp_path / "data").mkdir()
+    with Writer(tmp_path / "data" / "in.rec") as out:
+        frames = out.channel("grey", encoding="mono8", width=1, height=1)
+        old = out.channel("grey/encoded", encoding="raw", source="grey")
+        for sender in frames, old:
+            sender.send_many([b"x"] * 200, [n * 10**7 for n in range(200)])
+    config = """jobs:
+      - {name: p, replay: {recording: in.rec, wait_for_subscribers: 3}}
+      - {name: e, encode: {channels: grey, settings: {profile: labels}}}
+      - {name: r, record: {channels: grey}}
+    """
+    with Up(tmp_path, config) as up, sensorloop.connect(up.address) as loop:
+        samples = loop.subscribe("grey")
+        first = take(samples, 5)
+        assert "afresh: grey/encoded" in loop.jobs.status("p").message
+        restart(up, "replay", signal.SIGTERM)
+        assert [sample.sequence for sample in first + take(samples, 195)] == list(range(200))
+        assert loop.jobs.stop("r").outputs["grey"].samples == 200
+        restart(up, "recorder")
+        assert not loop.jobs.list("recorder")
+    assert "recording 'r' already" in last_line_of_up("--config", up.config, "--data", up.data)

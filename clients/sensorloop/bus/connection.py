@@ -49,6 +49,9 @@ class Connection:
         `name` is what others' error messages call this program. `stall_seconds` is how long a
         publisher waits without progress before it raises. `job` is for services.
         """
+        if not (isinstance(stall_seconds, int | float) and stall_seconds > 0):
+            raise InvalidError(f"stall_seconds is a number above 0, not {stall_seconds!r}")
+        stall_seconds = min(stall_seconds, threading.TIMEOUT_MAX / 2)
         self._endpoint = Endpoint(address, shared_memory)
         try:
             self._endpoint.services()
@@ -64,7 +67,7 @@ class Connection:
         self._outbox: Outbox | None = None
         self._receivers: weakref.WeakSet[Receiver] = weakref.WeakSet()
         self._subscriptions: weakref.WeakSet[Subscription | Join] = weakref.WeakSet()
-        self._closed = False
+        self._closed, self._pid = False, os.getpid()
         # A script that just ends has its last samples flushed all the same.
         atexit.register(self.close)
 
@@ -114,7 +117,7 @@ class Connection:
         return join
 
     def images(self, requests: Mapping[str, str | Mapping[str, Any]]) -> Images:
-        """Pulls pictures of one instant from the encoder: for each channel, a profile or settings."""
+        """Pulls pictures of one instant from the encoder, by a profile or settings for each."""
         return Images(self._endpoint, requests)
 
     def encoder_status(self) -> GetEncoderStatusResponse:
@@ -132,7 +135,7 @@ class Connection:
         outputs: Sequence[str] = (),
     ) -> Receiver:
         """Subscribes to whole batches, as services do; bus.proto explains the options."""
-        if not 0 < queue_bytes <= MAX_QUEUE_BYTES:
+        if not (isinstance(queue_bytes, int | float) and 0 < queue_bytes <= MAX_QUEUE_BYTES):
             raise LimitError(f"queue_bytes is from 1 to {MAX_QUEUE_BYTES}, not {queue_bytes}")
         start = pb.SubscribeRequest.Start(
             patterns=as_patterns(patterns),
@@ -168,7 +171,7 @@ class Connection:
     def close(self) -> None:
         """Ends the subscriptions, and flushes and closes the publishers."""
         with self._lock:
-            if self._closed:
+            if self._closed or os.getpid() != self._pid:
                 return
             self._closed = True
         atexit.unregister(self.close)

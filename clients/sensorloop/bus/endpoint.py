@@ -60,7 +60,7 @@ class Endpoint:
 
     def __init__(self, address: str | None, shared_memory: bool) -> None:
         self.address = address or os.environ.get(ADDRESS_VARIABLE) or f"localhost:{BUS_PORT}"
-        self.host, _, port = self.address.rpartition(":")
+        self.host, _, port = str(self.address).rpartition(":")
         if not self.host or "/" in self.host or not port.isdecimal() or not 0 < int(port) < 65536:
             raise InvalidError(f"the bus's address is HOST:PORT, not {self.address!r}")
         self.unavailable = f"no bus answers at {self.address}; start one with `sensorloop up`"

@@ -1,7 +1,6 @@
 """A client's side of the bus's shared memory."""
 
 import mmap
-import os
 import socket
 import threading
 import weakref
@@ -38,7 +37,6 @@ class Lease:
         self._pool = mmap.mmap(pool_fd, 0, access=access)
         self.pool_bytes = len(self._pool)
         self._socket = connection
-        self._pid = os.getpid()
         # By the id of the array that all views of a slot share.
         self._held: dict[int, _Hold] = {}
         self._released: deque[int] = deque()
@@ -94,8 +92,7 @@ class Lease:
             self.flush()
 
     def _tell(self, word: int) -> None:
-        # A forked child has copies of the views, and must not release the parent's slots.
-        if self._bus_listens and os.getpid() == self._pid:
+        if self._bus_listens:
             try:
                 self._socket.send(RELEASE.pack(word), socket.MSG_NOSIGNAL)
             except OSError:

@@ -33,6 +33,18 @@ _SEND_TIMEOUT = struct.pack("ll", 10, 0)
 _HANDSHAKE_SECONDS = 5
 
 
+_SOCKETS: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _let_go() -> None:
+    """Or a forked worker would hold its parent's channels and slots after the parent's death."""
+    for connection in list(_SOCKETS):
+        connection.close()
+
+
+os.register_at_fork(after_in_child=_let_go)
+
+
 class Link(ABC, Generic[Response]):
     lease: Lease | None = None
 
@@ -74,6 +86,7 @@ class LocalLink(Link[Response]):
             lease.close()
             raise
         for connection in lease, self._socket:
+            _SOCKETS.add(connection)
             connection.setblocking(True)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
         # `close` only shuts the socket down: another thread may still be using its descriptor.

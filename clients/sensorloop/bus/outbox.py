@@ -69,6 +69,7 @@ class Outbox(Sink):
             try:
                 if publisher.error or self.waiting or publisher.credit < wire.WINDOW_BYTES:
                     self._flush(publisher)
+                    self._await_room(publisher)
             finally:
                 self._drop(publisher, unlatch)
             # So that whoever hears of this close can take the channel at once.
@@ -119,17 +120,28 @@ class Outbox(Sink):
             return None
 
     def wait_for_credit(self, publisher: Publisher) -> None:
-        if self.waiting:
-            self.dispatch()
+        self.dispatch()
+        if publisher.settled and not publisher.error:
+            publisher.credit = wire.WINDOW_BYTES
         self._wait(publisher, lambda: publisher.credit > 0 or (publisher.live and not self._link))
         while publisher.credit <= 0:
             publisher.drop_oldest()
 
+    def dispatch(self, batches: Sequence[tuple[Sender, Batch]] = ()) -> None:
+        try:
+            super().dispatch(batches)
+        except BaseException:
+            # Ctrl-C, somewhere between keeping a batch and sending it. A new call sends it again.
+            if self._link:
+                self._link.close()
+            raise
+
     def emit(self, group: list[tuple[Sender, Batch]]) -> None:
-        ours = cast(list[tuple[Publisher, Batch]], group)
-        kept = [(p, p.keep(batch), batch) for p, batch in ours if not p.error]
-        if self._link:
-            self._queued += kept
+        while group:
+            if (publisher := cast(Publisher, group[0][0])).error:
+                del group[0]
+            elif (kept := publisher.keep(group)) and self._link:
+                self._queued.append(kept)
         if self.eager:
             self._send_queued()
 
@@ -198,6 +210,16 @@ class Outbox(Sink):
 
         self._wait(publisher, arrived)
 
+    def _await_room(self, publisher: Publisher) -> None:
+        """Or a series of short-lived publishers would get round back-pressure.
+
+        The bus has the samples in any case, so a subscriber that has stalled is no error here.
+        """
+        while not publisher.settled and not publisher.error:
+            if (left := publisher.progress_at + self._patience - time.monotonic()) <= 0:
+                return
+            self._changed.wait(left)
+
     def _drop(self, publisher: Publisher, unlatch: bool) -> None:
         self._publishers.pop(publisher.stream, None)
         publisher.fail(InvalidError(f"{publisher.channel.name}: the publisher is closed"))
@@ -209,12 +231,11 @@ class Outbox(Sink):
 
     def _wait(self, publisher: Publisher, done: Callable[[], bool]) -> None:
         """Waits until `done`, for as long as there is progress. Called with the lock held."""
-        progress, deadline = -1, 0.0
+        started = time.monotonic()
         while not publisher.error:
             if done():
                 return
-            if progress != publisher.signs_of_progress:
-                progress, deadline = publisher.signs_of_progress, time.monotonic() + self._patience
+            deadline = max(started, publisher.progress_at) + self._patience
             if (left := deadline - time.monotonic()) > 0:
                 self._changed.wait(left)
             elif self._link and publisher.blocked_by and self._handled == self._sent:
@@ -265,7 +286,7 @@ class Outbox(Sink):
                 publisher.fail(error_for(state.failure.code, state.failure.message))
             publisher.accepted = True
             publisher.blocked_by = state.blocked_by
-            publisher.signs_of_progress += 1
+            publisher.progress_at = time.monotonic()
             publisher.acknowledge(state.acknowledged)
         self.eager = self._sent - self._handled < self._in_flight
         if self.eager and (self.waiting or self._queued):

@@ -31,7 +31,8 @@ class Publisher(Sender):
         self.counter = 0
         self.accepted = False
         self.blocked_by = ""
-        self.signs_of_progress = 0
+        self.progress_at = 0.0
+        """When the bus last said something of this stream."""
         # Slots that were lent ahead, how many more were asked for, and how often they came late.
         self.slots: list[memoryview] = []
         self.asked = self.waits = 0
@@ -43,7 +44,10 @@ class Publisher(Sender):
         self._outbox.flush(self)
 
     def close(self, unlatch: bool = False) -> None:
-        """Flushes, and gives the channel up. A latched sample stays on the bus unless `unlatch`."""
+        """Flushes, waits for subscribers that are full and still at work, and gives the channel up.
+
+        A latched sample stays on the bus unless `unlatch`.
+        """
         self._outbox.close_publisher(self, unlatch)
 
     def allocate(self, size: int) -> memoryview:
@@ -62,15 +66,22 @@ class Publisher(Sender):
     def wait_for_credit(self) -> None:
         self._outbox.wait_for_credit(self)
 
-    def keep(self, batch: Batch) -> int:
-        """Counts a batch as sent, and returns the counter of its first sample."""
-        first = self.counter
-        self.counter += len(batch.rows)
-        self._unacknowledged.append((first, batch))
+    def keep(self, group: list[tuple[Sender, Batch]]) -> tuple["Publisher", int, Batch]:
+        """Takes its batch from the head of `group`, and counts it."""
+        first, batch = self.counter, group[0][1]
+        after = first + len(batch.rows)
         if self.channel.latched:
-            last = Batch.concatenate([batch.take(slice(-1, None))])
-            self._latched = (self.counter - 1, last)
-        return first
+            self._latched = after - 1, Batch.concatenate([batch.take(slice(-1, None))])
+        # No call comes between these, so an interrupt finds the batch in one place or the other.
+        del group[0]
+        self.counter = after
+        self._unacknowledged.append((first, batch))
+        return self, first, batch
+
+    @property
+    def settled(self) -> bool:
+        """Whether all that was sent has found room."""
+        return not self._unacknowledged
 
     def acknowledge(self, counter: int) -> None:
         """Forgets the batches that start below `counter`."""

@@ -42,6 +42,7 @@ class Receiver:
     def __init__(self, endpoint: Endpoint, start: SubscribeRequest.Start) -> None:
         self.missed: Counter[str] = Counter()
         """How many samples have been lost, by channel."""
+        self._doubted: set[tuple[str, int]] = set()
         self.polls = 0
         """How many calls of `poll` still wait for their answer."""
         self.closed = threading.Event()
@@ -67,9 +68,14 @@ class Receiver:
         self._newest_link: Link[SubscribeResponse] | None = link
         threading.Thread(target=self._keep, name="sensorloop-subscribe", daemon=True).start()
 
+    @property
+    def interrupted(self) -> set[str]:
+        """The channels whose publisher has not come back after a break, to say what was lost."""
+        return {name for name, _ in self._doubted}
+
     def channels(self) -> list[Channel]:
         """The channels that have been announced."""
-        return [position.channel for position in self._positions.values()]
+        return [position.channel for position in list(self._positions.values())]
 
     def trailing_gaps(self) -> list[tuple[Channel, int]]:
         """The losses that no sample has followed yet."""
@@ -100,6 +106,8 @@ class Receiver:
             return None if response is None else self._unpack(link, response)
         except UnavailableError:
             link.close()
+            if not self.closed.is_set():
+                self._doubted |= {(p.channel.name, p.epoch) for p in self._streams.values()}
             self._link, self.polls, self._reconnected = None, 0, True
             return []
 
@@ -186,6 +194,7 @@ class Receiver:
 
     def _announce(self, announcement: SubscribeResponse.Announcement) -> None:
         name = announcement.channel.name
+        self._doubted.discard((name, announcement.epoch))
         known = self._positions.get(name)
         if known is None or known.epoch != announcement.epoch:
             # A publisher that began while we were away began at 0.

@@ -26,6 +26,8 @@ SPIN_NS = 150_000
 # How much is read ahead to put samples that are already late into due order.
 SORT_AHEAD_BYTES = 32 << 20
 POLL_SECONDS = 1.0
+# In seconds; the operating system cannot time a longer wait.
+FOREVER = 2e6
 
 _due = itemgetter(0)
 
@@ -69,6 +71,11 @@ class Source(ABC, Generic[T]):
     def missed(self) -> Counter[str]:
         """How many samples are known to be lost, by channel."""
         return self.receiver.missed
+
+    @property
+    def interrupted(self) -> set[str]:
+        """The channels that may have lost more: their publisher did not outlast the last bus."""
+        return self.receiver.interrupted
 
     @property
     def ready(self) -> bool:
@@ -123,7 +130,9 @@ class Source(ABC, Generic[T]):
         """Returns with something in `_ready`, at the deadline, or when closed."""
 
     def _receive(self, deadline: float) -> list[Batch] | None:
-        return self.receiver.receive(None if deadline == math.inf else deadline - time.monotonic())
+        return self.receiver.receive(
+            None if (left := deadline - time.monotonic()) > FOREVER else left
+        )
 
 
 class Subscription(Source[Sample]):
@@ -245,7 +254,7 @@ class Join(Source[Joined]):
             if arrived and (sample := next(self._samples, None)):
                 joiner.add(sample)
                 self._last_publish_ns = sample.publish_ns
-                if len(joiner.leads) > len(expiries):
+                if joiner.waiting > len(expiries):
                     expiries.append(time.monotonic() + self._wait)
             elif self.receiver.closed.is_set() or limit == deadline:
                 return

@@ -95,7 +95,7 @@ class Footage:
 
     def _video(self) -> Iterator[tuple[str, Frame]]:
         path, scaler, start = self._path, VideoReformatter(), None
-        # As a file object, and with no protocol allowed: no name and no playlist opens anything else.
+        # As a file object, with no protocol allowed: no name or playlist opens anything else.
         options = {"protocol_whitelist": "none"}
         try:
             with (
@@ -113,11 +113,8 @@ class Footage:
                     time_ns = self._nth_ns(number)
                     if frame.pts is not None and frame.time_base and not self._given_rate:
                         start = frame.pts if start is None else start
-                        time_ns = round(
-                            (frame.pts - start)
-                            * 10**9
-                            * Fraction(*frame.time_base.as_integer_ratio())
-                        )
+                        tick = Fraction(frame.time_base.numerator, frame.time_base.denominator)
+                        time_ns = round((frame.pts - start) * tick * 10**9)
                     grey = frame.format.name in ("gray", "gray16le", "gray16be", "grayf32le")
                     pixels = frame.to_ndarray() if grey else frame_to_bgr(frame, scaler)
                     yield f"frame {number + 1} of {path}", Frame(time_ns, pixels)

@@ -32,7 +32,7 @@ class Box(NamedTuple):
 
 
 class Palette:
-    """Colours are given as R, G, B, as palette files have them. Pictures are (H, W, 3) uint8 BGR."""
+    """Colours are given as R, G, B, as in palette files. Pictures are (H, W, 3) uint8 BGR."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Palette:
         return _picture(keys)
 
     def ids(self, picture: Picture) -> Ids:
-        """A label image to (H, W) ids, with -1 for each pixel whose colour is not in the palette."""
+        """A label image to (H, W) ids, with -1 where the colour is not in the palette."""
         starts, ids = self._runs(picture)
         lengths = np.diff(starts, append=picture.shape[0] * picture.shape[1])
         return np.repeat(ids, lengths).reshape(picture.shape[:2])

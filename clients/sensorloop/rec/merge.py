@@ -1,6 +1,7 @@
 """Blocks of any channels, in any order, merged into the order of time and then of arrival."""
 
 import bisect
+import heapq
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from sensorloop.sender import cost
 # How much is read, and roughly how many samples are given out, at a time.
 STEP_BYTES = 1 << 20
 STEP_SAMPLES = 16384
+LEAST_SHARE = 16
 
 Key = tuple[int, int]
 
@@ -55,29 +57,35 @@ def merge(starts: Sequence[Key], load: Callable[[int], Run]) -> Iterator[Group]:
 
     Only blocks that overlap in time are held at once, and of those only the columns.
     """
-    runs: list[Run] = []
+    # By each run's next key, so that a round touches only the runs that it takes samples from.
+    heap: list[tuple[Key, int, Run]] = []
     loaded = 0
-    while runs or loaded < len(starts):
-        if loaded < len(starts) and all(run.key(0) >= starts[loaded] for run in runs):
-            size = 0
-            while loaded < len(starts) and size < STEP_BYTES:
-                run = load(loaded)
-                loaded += 1
-                size += cost(run.batch)
-                runs += [run] if len(run.batch.rows) else []
-        share = max(16, STEP_SAMPLES // max(len(runs), 1))
-        limits = [run.key(share) for run in runs if len(run.batch.rows) > share]
-        # One further in arrival, so that even equal keys in a malformed file make progress.
-        limits = [(time_ns, arrival + 1) for time_ns, arrival in limits]
-        horizon = min([*limits, *starts[loaded : loaded + 1]], default=None)
-        ready, waiting = [], []
-        for run in runs:
+    while heap or loaded < len(starts):
+        size = STEP_BYTES if heap and loaded < len(starts) and heap[0][0] < starts[loaded] else 0
+        while loaded < len(starts) and size < STEP_BYTES:
+            run = load(loaded)
+            size += cost(run.batch)
+            if len(run.batch.rows):
+                heapq.heappush(heap, (run.key(0), loaded, run))
+            loaded += 1
+        horizon = starts[loaded] if loaded < len(starts) else None
+        active = []
+        while heap and (horizon is None or heap[0][0] < horizon):
+            _, number, run = heapq.heappop(heap)
+            active.append((number, run))
+            # Ever fewer from each further run, which bounds a round however many overlap.
+            if len(run.batch.rows) > (most := max(LEAST_SHARE, STEP_SAMPLES // len(active))):
+                # One further in arrival, so that even equal keys in a malformed file make progress.
+                time_ns, arrival = run.key(most)
+                horizon = min((time_ns, arrival + 1), horizon or (time_ns, arrival + 1))
+        ready = []
+        for number, run in active:
             count = len(run.batch.rows) if horizon is None else run.count_before(horizon)
             if count:
                 ready.append(Run(run.batch.take(slice(count)), run.shift_ns))
             if count < len(run.batch.rows):
-                waiting.append(Run(run.batch.take(slice(count, None)), run.shift_ns))
-        runs = waiting
+                rest = Run(run.batch.take(slice(count, None)), run.shift_ns)
+                heapq.heappush(heap, (rest.key(0), number, rest))
         if ready:
             yield _group(ready)
 

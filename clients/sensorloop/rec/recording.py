@@ -1,5 +1,6 @@
 """Reading a recording."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
-from sensorloop.rec.format import BlockFlag, Type
+from sensorloop.rec.format import NO_CHANNEL, BlockFlag, Type
 from sensorloop.rec.index import Entries
 from sensorloop.rec.mapped import segment_paths
 from sensorloop.rec.merge import Group, Run, merge
@@ -25,6 +26,8 @@ from sensorloop.sample import Flag, Sample, Unpacker
 EARLIEST_NS, LATEST_NS = -(1 << 63), (1 << 63) - 1
 # Arrival counts within a file. This puts a later segment's samples after an earlier one's.
 _SEGMENT_SHIFT = 44
+# Positions count within one channel id of one file. This keeps all others apart.
+_TRACK_SHIFT = 32
 
 
 @dataclass
@@ -65,6 +68,8 @@ class Recording:
         for segment in self._open_segments():
             columns = ["type", "channel", "count", "payload_bytes", "min_time_ns", "max_time_ns"]
             for kind, number, count, size, low, high in segment.summary[columns].tolist():
+                if number == NO_CHANNEL:
+                    continue
                 if kind == Type.GAP:
                     totals[segment.channels[number].name].missed += count
                 elif kind == Type.SAMPLES:
@@ -74,6 +79,14 @@ class Recording:
                     total.start_ns = low if total.start_ns is None else min(total.start_ns, low)
                     total.end_ns = high if total.end_ns is None else max(total.end_ns, high)
         return list(totals.values())
+
+    def interruptions(self) -> list[int]:
+        """The host times by which samples may have been lost, in numbers that nobody knows."""
+        found = (
+            segment.entries(lambda e: (e["type"] == Type.GAP) & (e["channel"] == NO_CHANNEL))
+            for segment in self._open_segments()
+        )
+        return [time_ns for entries in found for time_ns in entries["min_time_ns"].tolist()]
 
     def samples(
         self,
@@ -138,6 +151,7 @@ class Recording:
         That is video since its last keyframe, and with `latched` a latched channel's last sample.
         """
         wanted = as_patterns(patterns)
+        start_ns, end_ns = _bound("start_ns", start_ns), _bound("end_ns", end_ns)
         segments = self._open_segments()
         chosen = [
             {n: c for n, c in s.channels.items() if matches(c.name, wanted)} for s in segments
@@ -165,13 +179,14 @@ class Recording:
             for time_ns, arrival, offset, number in _within(segment, limits)[columns].tolist():
                 span = limits[number]
                 key = time_ns + span[2], arrival + (place << _SEGMENT_SHIFT)
-                blocks.append((key, place, offset, span))
+                blocks.append((key, place, offset, number, span))
         blocks.sort()
 
         def load(index: int) -> Run:
-            _, place, offset, (first, last, shift) = blocks[index]
+            _, place, offset, number, (first, last, shift) = blocks[index]
             batch = segments[place].batch(offset)
             batch.rows[:, ARRIVAL] += place << _SEGMENT_SHIFT
+            batch.rows[:, POSITION] += (place << 16 | number) << _TRACK_SHIFT
             if start_ns is not None or end_ns is not None:
                 times = batch.rows[:, TIME]
                 batch = batch.take((first <= times) & (times <= last))
@@ -211,6 +226,15 @@ class Recording:
             if len(times := rows[rows[:, TIME] <= start_ns, TIME]):
                 return int(times.max())
         return start_ns
+
+
+def _bound(name: str, time_ns: float | None) -> int | None:
+    """A bound may be written as 1e9, or be infinite."""
+    if time_ns is None:
+        return None
+    if not isinstance(time_ns, int | float | np.integer) or math.isnan(time_ns):
+        raise InvalidError(f"{name} is a number of nanoseconds, not {time_ns!r:.60}")
+    return math.ceil(min(max(time_ns, -1e20), 1e20)) if isinstance(time_ns, float) else int(time_ns)
 
 
 def _clamped(time_ns: int) -> int:

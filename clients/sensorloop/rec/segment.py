@@ -14,7 +14,7 @@ from sensorloop.channel import CLOCKS, Channel
 from sensorloop.errors import DamagedError, LimitError
 from sensorloop.rec import format as rec
 from sensorloop.rec import index, samples_block
-from sensorloop.rec.format import ENTRY, Block, Type
+from sensorloop.rec.format import ENTRY, NO_CHANNEL, Block, Type
 from sensorloop.rec.index import Entries
 from sensorloop.rec.mapped import map_file, read_header
 from sensorloop.rec.scan import Unsound, last_marker, scan
@@ -119,17 +119,29 @@ class Segment:
 
     def _read_descriptions(self) -> None:
         entries = self.entries(lambda e: (e["type"] == Type.CHANNEL) | (e["type"] == Type.CLOCK))
+        damage = None
         for offset, number, kind in entries[["offset", "channel", "type"]].tolist():
-            with self._reading(offset):
-                if kind == Type.CLOCK:
-                    block = self._block(offset, Type.CLOCK)
-                    host_ns, clock = rec.CLOCK.unpack_from(block.body)
-                    self.clock_offsets.setdefault(CLOCKS[clock - 1], host_ns - block.time_ns)
-                elif number not in self.channels:
-                    message = channel_pb2.Channel.FromString(
-                        bytes(self._block(offset, Type.CHANNEL).body)
-                    )
-                    self.channels[number] = Channel.from_proto(message)
+            try:
+                self._describe(offset, number, Type(kind))
+            except DamagedError as error:
+                damage = damage or error
+        # Each stands twice in a closed file, and one sound copy is enough.
+        if damage and not self.closed:
+            raise damage
         of_channels = np.isin(self.summary["type"], (Type.SAMPLES, Type.GAP))
-        if unknown := set(self.summary["channel"][of_channels].tolist()) - set(self.channels):
+        numbers = set(self.summary["channel"][of_channels].tolist()) - {NO_CHANNEL}
+        if unknown := numbers - self.channels.keys():
             raise DamagedError(f"{self.path} is damaged: channel {min(unknown)} is not described")
+        clocks = {self.channels[number].clock for number in numbers}
+        if damage and not clocks <= self.clock_offsets.keys():
+            raise damage
+
+    def _describe(self, offset: int, number: int, kind: Type) -> None:
+        with self._reading(offset):
+            if kind == Type.CLOCK:
+                block = self._block(offset, kind)
+                host_ns, clock = rec.CLOCK.unpack_from(block.body)
+                self.clock_offsets.setdefault(CLOCKS[clock - 1], host_ns - block.time_ns)
+            elif number not in self.channels:
+                message = channel_pb2.Channel.FromString(bytes(self._block(offset, kind).body))
+                self.channels[number] = Channel.from_proto(message)

@@ -4,22 +4,28 @@ import atexit
 import copy
 import os
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from sensorloop.batch import ARRIVAL, COLUMNS, PUBLISH, TIME, Batch, interleave
 from sensorloop.channel import CLOCKS, Channel
 from sensorloop.errors import ConflictError, Error, InvalidError, StorageError, file_errors
+from sensorloop.payload import as_time
 from sensorloop.rec.disk import Appender
 from sensorloop.rec.file_builder import FileBuilder
-from sensorloop.rec.format import MAX_BLOCK_SAMPLES, SYNC_SOURCES
+from sensorloop.rec.format import MAX_BLOCK_SAMPLES, NO_CHANNEL, SYNC_SOURCES
 from sensorloop.rec.seal import Sealer
+from sensorloop.rec.shield import Shield
 from sensorloop.sender import BATCH_BYTES, LARGE_BYTES, Sender, Sink
+
+T = TypeVar("T")
 
 FLUSH_SECONDS = 0.5
 
@@ -70,11 +76,13 @@ class Writer(Sink):
             with file_errors(path):
                 self.path.unlink(missing_ok=True)
         self._out = Appender(self.path)
+        self._shield, self._pid = Shield(), os.getpid()
         self._sealer = Sealer(self._out) if seal else None
         self._file = FileBuilder(self._out, SYNC_SOURCES.index(sync_source), recording_id, segment)
         self._senders: dict[str, Sender] = {}
         self._tracks: dict[str, _Track] = {}
         self._arrivals = 0
+        self._latched_clocks: dict[str, tuple[int, int]] = {}
         self._error: Error | None = None
         self._closed = threading.Event()
         threading.Thread(target=self._keep_flushing, name="sensorloop-flush", daemon=True).start()
@@ -89,24 +97,32 @@ class Writer(Sink):
                 raise ConflictError(f"{self.path} already has a sender for {channel.name}")
             if first:
                 self.dispatch()
-            self._track(channel)
+            self._shield.run(partial(self._track, channel))
             sender = self._senders[channel.name] = _FileSender(channel, self, credit=1 << 62)
             return sender
 
     def write(self, batches: Sequence[Batch]) -> None:
         """Stores batches that arrived together, with their own sequence numbers and times."""
-        with self.lock:
-            self._check()
+
+        def store() -> None:
             self.dispatch()
             self._store(batches)
 
+        self._do(store)
+
     def gap(self, channel: Channel, count: int) -> None:
         """Notes that `count` samples were lost after the channel's last one."""
-        with self.lock:
-            self._check()
+
+        def note() -> None:
             self.dispatch()
             track = self._track(channel)
             self._file.gap(track.number, count, track.last_time_ns)
+
+        self._do(note)
+
+    def interruption(self) -> None:
+        """Notes that samples may have been lost by now, of which nobody knows the number."""
+        self._do(lambda: self._file.gap(NO_CHANNEL, 0, time.time_ns()))
 
     def relate_clock(self, clock: str, time_ns: int, host_ns: int) -> None:
         """Says, before the clock's first sample, that it read `time_ns` at the host's `host_ns`.
@@ -115,24 +131,49 @@ class Writer(Sink):
         """
         if clock not in CLOCKS:
             raise InvalidError(f"unknown clock {clock!r}; choose from {', '.join(CLOCKS)}")
-        with self.lock:
-            self._check()
-            self._file.relate_clock(clock, time_ns, host_ns)
+        readings = as_time("time_ns", time_ns), as_time("host_ns", host_ns)
+        self._do(lambda: self._file.relate_clock(clock, *readings))
 
     def flush(self) -> None:
         """Returns when all that was sent is on the disk."""
-        with self.lock:
-            self._check()
-            self._write_all()
-            synced = self._file.flush()
-        synced.wait()
+        self._do(self._flush).wait()
         self._out.check()
 
     def close(self) -> None:
         """Writes the index and the seal."""
-        with self.lock, ExitStack() as resources:
-            if self._closed.is_set():
-                return
+        with self.lock:
+            if not self._closed.is_set() and os.getpid() == self._pid:
+                try:
+                    self._shield.run(self._finish)
+                finally:
+                    if self._closed.is_set():
+                        self._shield.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def dispatch(self, batches: Sequence[tuple[Sender, Batch]] = ()) -> None:
+        self._shield.run(partial(super().dispatch, batches))
+
+    def emit(self, group: list[tuple[Sender, Batch]]) -> None:
+        batches = [batch for _, batch in group]
+        group.clear()
+        self._store(batches)
+
+    def _do(self, work: Callable[[], T]) -> T:
+        with self.lock:
+            self._check()
+            return self._shield.run(work)
+
+    def _flush(self) -> threading.Event:
+        self._write_all()
+        return self._file.flush()
+
+    def _finish(self) -> None:
+        with ExitStack() as resources:
             self._closed.set()
             atexit.unregister(self.close)
             resources.callback(self._fail, InvalidError(f"{self.path} is closed"))
@@ -141,19 +182,12 @@ class Writer(Sink):
                 resources.callback(self._sealer.close)
             self._check()
             self._write_all()
+            for clock, readings in self._latched_clocks.items():
+                self._file.relate_clock(clock, *readings)
             self._file.finish().wait()
             self._out.check()
             if self._sealer:
                 self._sealer.seal()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def emit(self, group: list[tuple[Sender, Batch]]) -> None:
-        self._store([batch for _, batch in group])
 
     def _store(self, batches: Sequence[Batch]) -> None:
         if not (batches := [batch for batch in batches if len(batch.rows)]):
@@ -167,15 +201,17 @@ class Writer(Sink):
         for track, batch in zip(tracks, batches, strict=True):
             batch.rows[:, ARRIVAL] = arrivals[start : start + len(batch.rows)]
             start += len(batch.rows)
-            self._file.relate_clock(
-                track.channel.clock, batch.rows.item(TIME), batch.rows.item(PUBLISH)
-            )
+            readings = batch.rows.item(TIME), batch.rows.item(PUBLISH)
+            if track.channel.latched:
+                # It may be from long before, so it relates only a clock that has nothing else.
+                self._latched_clocks.setdefault(track.channel.clock, readings)
+            else:
+                self._file.relate_clock(track.channel.clock, *readings)
             self._add(track, batch)
         if self.eager:
             # The first sample goes out at once, so that the file opens from then on.
             self.eager = False
-            self._write_all()
-            self._file.flush()
+            self._flush()
 
     def _add(self, track: _Track, batch: Batch) -> None:
         payloads = batch.payloads()

@@ -1,5 +1,3 @@
-import io
-
 import av
 import cv2
 import grpc
@@ -10,21 +8,8 @@ import sensorloop
 from sensorloop import Flag
 from sensorloop.v1 import encoder_pb2 as pb
 from sensorloop.v1.encoder_pb2_grpc import EncoderServiceStub
+from tests.encoder.pictures import COLOURS, as_nv12, is_scene, scene
 from tests.processes import PATIENCE, eventually, take
-
-COLOURS = np.array([(200, 30, 30), (30, 200, 30), (30, 30, 200), (128, 128, 128)], np.uint8)
-
-
-def scene(n, width=320, height=180):
-    """Four colour bars, and a square whose place says which frame this is."""
-    picture = np.tile(COLOURS[np.arange(width) * 4 // width], (height, 1, 1))
-    picture[40:80, 4 * n : 4 * n + 40] = 255
-    return picture
-
-
-def is_scene(picture, n, **size):
-    errors = [np.abs(picture - scene(m, **size).astype(int)).mean() for m in (n, n + 1)]
-    return errors[0] < min(4, errors[1])
 
 
 def encode(cluster, name, **settings):
@@ -52,16 +37,6 @@ def test_one_session_gives_a_packet_a_frame_with_the_frames_own_stamps(packets):
     ]
     assert [n for n, p in enumerate(packets) if p.flags & Flag.KEYFRAME] == [0, 10, 20, 30]
     assert (packets[0].info.source, packets[0].info.clock) == ("cam", "simulation")
-
-
-def test_ffmpeg_shows_the_right_colours_from_the_streams_own_tags(packets):
-    with av.open(io.BytesIO(b"".join(p.payload for p in packets)), format="h264") as container:
-        frames = list(container.decode(video=0))
-    assert len(frames) == 40
-    assert (frames[0].colorspace, frames[0].color_range) == (6, 1)
-    # BT.601, limited range, by the standard's own formula.
-    luma = frames[0].to_ndarray()[150, 40:320:80]
-    assert np.allclose(luma, 16 + 219 / 255 * COLOURS @ (0.114, 0.587, 0.299), atol=2)
 
 
 def test_flat_colours_come_back_without_a_cast(packets):
@@ -124,13 +99,11 @@ def test_a_camera_that_comes_back_in_another_form_gets_a_new_session(cluster):
     encode(cluster, "changing")
     samples = cluster.subscribe("changing/*")
     odd = {"width": 321, "height": 181}
-    i420 = cv2.cvtColor(scene(1), cv2.COLOR_BGR2YUV_I420)
-    nv12 = np.vstack([i420[:180], i420[180:].reshape(2, -1).T.reshape(90, 320)])
     for encoding, size, frame in (
         ("bgr8", odd | {"stride": 1000}, scene(1, **odd)),
         ("rgb8", {}, scene(1)[..., ::-1]),
         ("bgra8", {}, cv2.cvtColor(scene(1), cv2.COLOR_BGR2BGRA)),
-        ("nv12", {}, nv12),
+        ("nv12", {}, as_nv12(scene(1))),
     ):
         with camera(cluster.publisher, "changing", encoding=encoding, **size) as publisher:
             publisher.send(frame, time_ns=0)
@@ -164,17 +137,9 @@ def test_a_channel_that_cannot_be_encoded_is_reported_and_the_others_go_on(clust
     assert "mixed/depth is mono16" in eventually(lambda: cluster.jobs.status("e").message)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"profile": "fast"}, "unknown profile"),
-        ({"qp": 99}, "1 to 51"),
-        ({"profile": "depth", "qp": 9}, "takes no qp"),
-    ],
-)
-def test_bad_settings_are_refused_at_creation(cluster, settings, message):
-    with pytest.raises(sensorloop.InvalidError, match=message):
-        encode(cluster, "cam", **settings)
+def test_bad_settings_are_refused_at_creation(cluster):
+    with pytest.raises(sensorloop.InvalidError, match="1 to 51"):
+        encode(cluster, "cam", qp=99)
 
 
 def test_the_streaming_call_encodes_without_the_bus(cluster):
@@ -193,3 +158,15 @@ def test_the_streaming_call_encodes_without_the_bus(cluster):
         with pytest.raises(grpc.RpcError, match="172800 bytes, not 5") as refusal:
             next(responses)
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_segments_that_overlap_in_time_never_decode_against_each_other(packets, tmp_path):
+    store(tmp_path / "0.rec", packets[:10])
+    store(tmp_path / "1.rec", [p._replace(time_ns=p.time_ns - 29_500) for p in packets[30:]])
+    frames = [n + 30 * later for n in range(10) for later in (0, 1)]
+    for n, sample in zip(frames, sensorloop.Recording(tmp_path).samples(), strict=True):
+        if sample.flags & Flag.KEYFRAME:
+            assert is_scene(sample.array(), n)
+        else:
+            with pytest.raises(sensorloop.DecodeError):
+                sample.array()

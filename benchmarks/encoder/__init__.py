@@ -1,0 +1,1 @@
+"""Cameras with exact labels, from a simulator to a client."""
