@@ -109,7 +109,9 @@ def _labels(codec: str, case: str) -> Iterator[Row]:
         def ours(picture: Picture) -> tuple[Picture, int]:
             channel, payload, keyframe, _ = stream.encode(picture)
             kind = VideoTrack if channel.encoding == "hevc" else Decoder
-            decoder = decoders.setdefault(channel.encoding, kind(channel))
+            decoder = decoders.get(channel.encoding) or decoders.setdefault(
+                channel.encoding, kind(channel)
+            )
             data = memoryview(payload)
             return decoder.follow(data, keyframe, after_gap=False).array(data), len(payload)
 

@@ -63,7 +63,7 @@ class Parcel(NamedTuple):
         if not self.stream.is_video:
             return self.samples - 1 if self.samples else None
         flags = enumerate(self.message.flags)
-        return max((index for index, bits in flags if bits & Flag.KEYFRAME), default=None)
+        return max((index for index, bits in flags if bits & Flag.KEYFRAME.value), default=None)
 
 
 class Run:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import cv2
 from prometheus_client import REGISTRY
 
 from sensorloop import aio
@@ -66,6 +67,8 @@ class EncoderServicer(rpc.EncoderServiceServicer):
 
 
 async def install(host: Host) -> None:
+    # Each camera has its own thread, and OpenCV's would only spin beside them.
+    cv2.setNumThreads(1)
     config = host.settings.encoder
     encoder = await asyncio.to_thread(Encoder, config)
     host.resources.push_async_callback(asyncio.to_thread, encoder.close)

@@ -41,7 +41,8 @@ class SoftwareEncoder:
             rate = plan.bit_rate // 1000
             parameters += [f"bitrate={rate}", f"vbv-maxrate={rate}", f"vbv-bufsize={rate // 2}"]
         else:
-            parameters.append(f"qp={plan.qp}")
+            # Constant for keyframes too, which would otherwise get a finer one.
+            parameters += [f"qp={plan.qp}", "ipratio=1"]
         codec.options = {
             "preset": SPEEDS[PRESETS.index(plan.preset or "P1")],
             "tune": "zerolatency",

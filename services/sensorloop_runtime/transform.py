@@ -19,6 +19,7 @@ from sensorloop_runtime.job_context import JobContext
 
 # How many samples of one channel are taken off the bus ahead of their turn.
 LANE_DEPTH = 4
+_INHERITED = int(Flag.INVALID | Flag.INJECTED)
 
 LATENCY = Histogram(
     "sensorloop_job_latency_seconds",
@@ -44,7 +45,7 @@ class Session(Protocol):
 
 def derived_flags(source: Sample, own: int) -> int:
     """What is made of an invalid or injected sample is so too."""
-    return own | source.flags & (Flag.INVALID | Flag.INJECTED)
+    return int(own) | source.flags & _INHERITED
 
 
 class Transform:
@@ -135,7 +136,11 @@ class _Lane:
 
     def _publisher(self, channel: Channel) -> Publisher:
         publisher = self._publishers.get(channel.name)
-        if publisher is None or publisher.error or publisher.channel != channel:
+        if (
+            publisher is None
+            or publisher.error
+            or (publisher.channel is not channel and publisher.channel != channel)
+        ):
             if publisher:
                 with suppress(Error):
                     publisher.close()

@@ -57,8 +57,10 @@ def frame_to_bgr(
         return cv2.merge([blue, green, red])
     usual = frame.colorspace in _BT601_TAGS and frame.color_range != FFMPEG_RANGES["full"]
     if usual and layout in ("yuv420p", "nv12") and not (frame.width % 2 or frame.height % 2):
-        code = cv2.COLOR_YUV2BGR_NV12 if layout == "nv12" else cv2.COLOR_YUV2BGR_I420
-        return cv2.cvtColor(frame.to_ndarray(), code)
+        if layout == "nv12":
+            return cv2.cvtColor(frame.to_ndarray(), cv2.COLOR_YUV2BGR_NV12)
+        chroma = cv2.merge([plane_of(frame, 1), plane_of(frame, 2)])
+        return cv2.cvtColorTwoPlane(plane_of(frame, 0), chroma, cv2.COLOR_YUV2BGR_NV12)
     # Four times slower than OpenCV. FFmpeg's quick conversion is up to five levels too dark.
     exactly = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
     converted = (scaler or VideoReformatter()).reformat(
