@@ -12,9 +12,16 @@ MAX_FILE_BYTES = 128 << 20
 Color = list[int]
 
 _HEX = re.compile(r"#?([0-9a-fA-F]{6})")
-# An id and three numbers, with any of the brackets and separators that people put around them.
-_GAP = r"""[\s,;:=|"'()\[\]]"""
-_ROW = re.compile(f"{_GAP}*" + f"{_GAP}+".join([r"(\d{1,9})"] * 4) + f"{_GAP}*(#.*)?", re.ASCII)
+# An id and then three numbers, bracketed or not, with any of the separators that people use.
+_GAP = r"""[\s,;:=|"']"""
+_NUMBER = r"(\d{1,9})"
+_ROW = re.compile(
+    rf"{_GAP}*{_NUMBER}(?:{_GAP}+|{_GAP}*[\[(]\s*){_NUMBER}{_GAP}+{_NUMBER}{_GAP}+{_NUMBER}"
+    rf"\s*[\])]?{_GAP}*(#.*)?",
+    re.ASCII,
+)
+# A heading that puts the columns in another order.
+_OTHER_ORDER = re.compile(r"\bb(lue)?\W+g(reen)?\W+r(ed)?\b|\bb(lue)?\W+(id|index)\b|\bbgr\b", re.I)
 _BLANK = re.compile(f"{_GAP}*(#.*)?")
 
 
@@ -53,10 +60,10 @@ def _text_entries(text: str) -> list[tuple[int, Color, str]]:
             entries.append((id_, color, ""))
         elif not _BLANK.fullmatch(line):
             # A title or a heading may stand above, but nothing that could be a mistyped row.
-            if entries or re.match(rf"{_GAP}*-?\d+{_GAP}+-?\d", line):
+            if entries or re.match(r"\W*\d+\W+\d+\W+\d", line):
                 raise InvalidError(f"line {number} is not like `4  [r, g, b]`: {line!r:.60}")
-            if re.search(r"\bb(lue)?\W*g(reen)?\W*r(ed)?\b", line, re.IGNORECASE):
-                raise InvalidError(f"line {number} says B, G, R; the colours have to be R, G, B")
+            if _OTHER_ORDER.search(line):
+                raise InvalidError(f"line {number}: the columns have to be id, R, G, B")
     return entries
 
 
