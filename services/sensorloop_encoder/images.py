@@ -55,7 +55,10 @@ class Images:
 
         # Taken out while in use, so that two calls with one name cannot share a stream.
         caller = self._callers.pop(request.stream, None) or _Caller()
-        continues = last_ns is not None and caller.last_ns == last_ns
+        same = caller.streams.keys() == set(names)
+        continues = same and last_ns is not None and caller.last_ns == last_ns
+        for name in caller.streams.keys() - names:
+            caller.streams.pop(name).close()
         work = asyncio.gather(
             *(
                 asyncio.to_thread(self._encode, caller, frame, plan, not continues)

@@ -98,9 +98,13 @@ def run_live(
         for publisher in publishers.values():
             publisher.close()
         published = fingerprints(digests)
-        for name in work:
-            for channel, output in _succeeded(loop.jobs.stop(name)).outputs.items():
-                published[channel] = Fingerprint(output.samples, output.sha256)
+        statuses = [_succeeded(loop.jobs.stop(name)) for name in work]
+        derived = {name: output for s in statuses for name, output in s.outputs.items()}
+        inputs = sum(counts[name] for name in plain) + len(SENSORS) * counts[TRUTH]
+        if (outputs := sum(output.samples for output in derived.values())) != inputs:
+            why = "; ".join(status.message for status in statuses if status.message)
+            raise Error(f"the jobs made {outputs} samples of {inputs}: {why}")
+        published |= {name: Fingerprint(o.samples, o.sha256) for name, o in derived.items()}
         _succeeded(loop.jobs.stop(RECORDING))
     return Live(published, watching.result())
 
@@ -153,6 +157,6 @@ def _watch(samples: Iterable[Sample], sent_at: dict[tuple[str, int], float]) -> 
 
 
 def _succeeded(status: JobStatus) -> JobStatus:
-    if status.state == JOB_STATE_FAILED or (status.message and status.job.digest):
+    if status.state == JOB_STATE_FAILED:
         raise Error(f"the job {status.job.name!r}: {status.message}")
     return status
