@@ -13,7 +13,7 @@ import sensorloop
 from sensorloop.errors import Error, UnavailableError
 from sensorloop.services import SERVICES
 from sensorloop_runtime.config import Settings
-from sensorloop_runtime.host import check_port
+from sensorloop_runtime.host import check_port, reserve_port
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,8 @@ class Cluster:
 
     def __enter__(self) -> Self:
         check_port(self._settings.port, "--port")
+        # Or a service's own free port or connection could take it while the bus is starting.
+        self._reservation = reserve_port(self._settings.port)
         try:
             for name in reversed(SERVICES):
                 self._children[name] = _Child(name, self._settings)
@@ -92,6 +94,7 @@ class Cluster:
         for name in SERVICES:
             if child := self._children.get(name):
                 child.stop()
+        self._reservation.close()
 
     def _await_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import os
+import random
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -160,5 +161,18 @@ def check_port(port: int, option: str) -> None:
 
 
 def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """One below those that Linux hands out by itself, any of which can be gone a moment later."""
+    for port in random.sample(range(10_000, 32_768), 1000):
+        with suppress(ConflictError):
+            check_port(port, "")
+            return port
+    raise ConflictError("no free port was found")
+
+
+def reserve_port(port: int) -> socket.socket:
+    """While this is open, Linux hands the port out to nobody, and a server can still take it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with suppress(OSError):
+        reservation.bind((LOOPBACK, port))
+    return reservation

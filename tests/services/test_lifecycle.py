@@ -14,7 +14,7 @@ import sensorloop
 from sensorloop import Recording, Writer
 from sensorloop.rec.verify import verify
 from sensorloop.v1.job_pb2 import JOB_STATE_RUNNING
-from sensorloop_runtime.host import free_port
+from sensorloop_runtime.host import check_port, free_port, reserve_port
 from tests.processes import Up, eventually, failure, run, take
 
 LABELS = {"settings": {"profile": "labels"}}
@@ -188,3 +188,12 @@ def test_declared_jobs_start_together_and_go_on_like_any_other(tmp_path):
         restart(up, "recorder")
         assert not loop.jobs.list("recorder")
     assert "recording 'r' already" in last_line_of_up("--config", up.config, "--data", up.data)
+
+
+def test_a_reserved_port_can_be_taken_by_a_server_and_by_nothing_else():
+    port = free_port()
+    assert port < 32768
+    with reserve_port(port):
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind(("127.0.0.1", port))
+        check_port(port, "--port")
