@@ -78,7 +78,7 @@ class Channel:
     source: str = ""
 
     def __post_init__(self) -> None:
-        _check_name(self.name)
+        checked_name(self.name)
         self._choose("encoding", ENCODINGS)
         if not self.kind:
             object.__setattr__(self, "kind", "camera" if self.encoding in PICTURES else "other")
@@ -306,12 +306,14 @@ def _is_name_like(text: object) -> bool:
     return isinstance(text, str) and 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable()
 
 
-def _check_name(name: str) -> None:
+def checked_name(name: str) -> str:
+    """`name`, if it can be a channel's name or a part of one. A pattern cannot."""
     if not _is_name_like(name) or set(name) & set("*?["):
         raise InvalidError(
             f"{name!r:.300} is no channel name: it needs 1 to {MAX_NAME_LENGTH} printable "
             "characters, none of them * ? or ["
         )
+    return name
 
 
 def _record_dtype(message: pb.Channel) -> np.dtype[Any]:

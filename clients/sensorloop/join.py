@@ -7,7 +7,7 @@ from numbers import Real
 from operator import attrgetter
 from typing import NamedTuple
 
-from sensorloop.channel import Channel, matches
+from sensorloop.channel import Channel, checked_name, matches
 from sensorloop.errors import InvalidError, LimitError
 from sensorloop.sample import Sample
 from sensorloop.sender import ROW_BYTES
@@ -36,7 +36,7 @@ class Joiner:
         names = [others] if isinstance(others, str) else list(others)
         self.names = [lead, *names]
         for name in self.names:
-            Channel(name, "raw")  # A pattern would leave open what to wait for.
+            checked_name(name)  # A pattern would leave open what to wait for.
         if not names or matches(lead, names):
             raise InvalidError(f"{lead} has to be joined with one or more other channels")
         if not (isinstance(max_age_ns, int | float | Real) and max_age_ns >= 0):

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from sensorloop import Channel, Flag, Recording, Sample
 from sensorloop.channel import matches
@@ -67,14 +70,20 @@ def _counted(samples: Iterable[Sample], advance: Callable[[float], None]) -> Ite
         advance(1)
 
 
-def _write_pictures(folder: Path, prefix: str, samples: Iterable[Sample], count: int) -> int:
-    """Numbered by their place in the channel. Floats go to EXR, as PNG cannot hold them."""
-    written = 0
+def _decodable(samples: Iterable[Sample]) -> Iterator[tuple[int, Sample, NDArray[Any]]]:
+    """Each sample that has a picture, with its place among all of them."""
     for number, sample in enumerate(samples):
         try:
             picture = sample.array()
         except DecodeError:
             continue
+        yield number, sample, picture
+
+
+def _write_pictures(folder: Path, prefix: str, samples: Iterable[Sample], count: int) -> int:
+    """Numbered by their place in the channel. Floats go to EXR, as PNG cannot hold them."""
+    written = 0
+    for number, _, picture in _decodable(samples):
         suffix, encode = ("exr", to_exr) if picture.dtype.kind == "f" else ("png", to_png)
         path = folder / f"{prefix}{number:0{max(6, len(str(count)))}}.{suffix}"
         with file_errors(path):
@@ -94,11 +103,7 @@ def _packets(samples: Iterable[Sample], channel: Channel) -> Iterator[Packet]:
         return
     with Encoder() as encoder:
         stream = None
-        for sample in samples:
-            try:
-                picture = sample.array()
-            except DecodeError:
-                continue
+        for _, sample, picture in _decodable(samples):
             if picture.itemsize > 1:
                 raise InvalidError(f"{channel.name} has more than 8 bits; export it as pictures")
             camera = channel_for(channel.name, picture, channel.rate_hz)

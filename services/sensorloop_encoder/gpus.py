@@ -12,6 +12,7 @@ from sensorloop_encoder.probe import LOSSLESS, Findings, Mode, probe
 from sensorloop_encoder.video import VideoFormat
 
 LIBRARY = "PyNvVideoCodec"
+CONFIGURED = NoNvenc("configured", "the back end is set to software")
 
 
 class Gpus:
@@ -21,7 +22,7 @@ class Gpus:
         self.findings: dict[Gpu, Findings] = {}
         self._lock = threading.Lock()
         self._probing = threading.Lock()
-        self._absence = NoNvenc("configured", "the back end is set to software")
+        self._absence = CONFIGURED
         if not enabled:
             return
         try:

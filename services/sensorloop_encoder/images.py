@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from sensorloop import aio
-from sensorloop.channel import Channel
+from sensorloop.channel import checked_name
 from sensorloop.errors import InvalidError, LimitError
 from sensorloop.sample import Sample
 from sensorloop.v1 import encoder_pb2 as pb
@@ -43,7 +43,7 @@ class Images:
         self._reaper = asyncio.create_task(self._reap())
 
     async def get(self, request: pb.GetImagesRequest) -> pb.GetImagesResponse:
-        names = [Channel(image.channel, "raw").name for image in request.images]
+        names = [checked_name(image.channel) for image in request.images]
         if not 1 <= len(names) <= MAX_IMAGES or len(set(names)) < len(names):
             raise InvalidError(f"a request names 1 to {MAX_IMAGES} channels, each once")
         if not 0 <= request.timeout_s <= MAX_TIMEOUT_SECONDS:

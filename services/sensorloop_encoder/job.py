@@ -1,6 +1,6 @@
 """Encoding channels on the bus."""
 
-from sensorloop.channel import Channel, as_patterns
+from sensorloop.channel import Channel, as_patterns, checked_name
 from sensorloop.encodings import PIXEL_FORMATS
 from sensorloop.errors import InvalidError
 from sensorloop.sample import Flag, Sample
@@ -32,7 +32,7 @@ def start(encoder: Encoder, context: JobContext) -> Transform:
     if not job.channels:
         raise InvalidError("an encode job needs channels")
     plan, patterns = encoder.plan(job.settings), as_patterns(list(job.channels))
-    suffix = Channel(job.suffix or DEFAULT_SUFFIX, "raw").name
+    suffix = checked_name(job.suffix or DEFAULT_SUFFIX)
 
     def open_session(camera: Channel) -> CameraSession:
         return CameraSession(encoder.stream(camera, plan, f"{camera.name}/{suffix}"), context)

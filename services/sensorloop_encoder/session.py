@@ -12,12 +12,12 @@ from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.v1.encoder_pb2 import Backend
 from sensorloop_encoder.device import DeviceFrame
-from sensorloop_encoder.gpus import Gpus
+from sensorloop_encoder.gpus import CONFIGURED, Gpus
 from sensorloop_encoder.nvenc import NoNvenc, NvencEncoder
 from sensorloop_encoder.plan import Plan
 from sensorloop_encoder.software import SoftwareEncoder
 from sensorloop_encoder.stills import still_encoder
-from sensorloop_encoder.video import VideoFormat, tagged, to_planes
+from sensorloop_encoder.video import VideoEncoder, VideoFormat, tagged, to_planes
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Session:
         """The fields in which its output's description differs from the camera's."""
         self.frames = 0
         self._plan, self._gpus, self._make_room = plan, gpus, make_room
-        self._coder: tuple[NvencEncoder | SoftwareEncoder, VideoFormat] | None = None
+        self._coder: tuple[VideoEncoder, VideoFormat] | None = None
         self._still: Callable[[NDArray[Any]], bytes] | None = None
         self._since_keyframe = 0
 
@@ -105,7 +105,7 @@ class Session:
         if codec not in VIDEO:
             self._open_software(codec, NoNvenc("cpu_codec", f"{codec} runs on the CPU"))
         elif plan.backend == "software":
-            self._open_software(codec, NoNvenc("configured", "the back end is set to software"))
+            self._open_software(codec, CONFIGURED)
         else:
             self._open_nvenc(VideoFormat.of(self.camera, codec, plan), frame)
 
@@ -130,12 +130,12 @@ class Session:
             self._start(SoftwareEncoder(video), video)
             return
         self.codec, self._still = codec, still_encoder(codec, self.camera, self._plan.quality)
-        plain = {"color_matrix": "", "color_range": "", "byte_order": "little"}
+        plain: dict[str, Any] = {"color_matrix": "", "color_range": "", "byte_order": "little"}
         self.layout = {"encoding": codec} | (
-            {"pixel_format": self.camera.encoding} if codec == "zstd" else dict(plain)
+            {"pixel_format": self.camera.encoding} if codec == "zstd" else plain
         )
 
-    def _start(self, encoder: NvencEncoder | SoftwareEncoder, video: VideoFormat) -> None:
+    def _start(self, encoder: VideoEncoder, video: VideoFormat) -> None:
         self.codec, self._coder, self._since_keyframe = video.codec, (encoder, video), video.gop
         self.layout = {
             "encoding": video.codec,

@@ -1,6 +1,6 @@
 """Sensing a channel on the bus."""
 
-from sensorloop.channel import Channel
+from sensorloop.channel import checked_name
 from sensorloop_osi.rig import sensors_of
 from sensorloop_osi.sessions import ChannelSession
 from sensorloop_runtime.job_context import JobContext
@@ -9,7 +9,7 @@ from sensorloop_runtime.transform import Transform
 
 def start(context: JobContext) -> Transform:
     job = context.job.sense
-    name = Channel(job.channel, "protobuf").name
+    name = checked_name(job.channel)
     return Transform(
         context,
         inputs=[name],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sensorloop.channel import Channel
+from sensorloop.channel import checked_name
 from sensorloop.errors import InvalidError
 from sensorloop.v1 import osi_pb2 as pb
 
@@ -31,7 +31,7 @@ def sensors_of(rig: pb.Rig) -> list[Sensor]:
         raise InvalidError(f"a rig has 1 to {MAX_SENSORS} sensors, not {len(rig.sensors)}")
     names = [sensor.name for sensor in rig.sensors]
     for name in names:
-        Channel(name, "raw")  # It becomes part of a channel's name.
+        checked_name(name)  # It becomes part of a channel's name.
         if names.count(name) > 1:
             raise InvalidError(f"the rig has several sensors called {name!r}")
     return [_sensor(number, sensor) for number, sensor in enumerate(rig.sensors, 1)]

@@ -140,7 +140,9 @@ class Outbox(Sink):
         while group:
             if (publisher := cast(Publisher, group[0][0])).error:
                 del group[0]
-            elif (kept := publisher.keep(group)) and self._link:
+                continue
+            kept = publisher.keep(group)
+            if self._link:
                 self._queued.append(kept)
         if self.eager:
             self._send_queued()
