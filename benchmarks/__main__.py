@@ -1,6 +1,7 @@
 import json
 from dataclasses import asdict
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ import typer
 from benchmarks.rows import Case
 from sensorloop_cli.output import print_table
 
-NAMES = ("bus", "encoder")
+NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/cases.py"))
 # Too long to run unless they are named.
 ON_REQUEST = ("memory",)
 
