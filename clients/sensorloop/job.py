@@ -34,6 +34,14 @@ def service_of(job: Job) -> str:
     return JOB_SERVICES[job.WhichOneof("work") or ""]
 
 
+def rate_field(rate: object) -> object:
+    """A replay's rate as protobuf's JSON has it, which knows no "unlimited" and no "2x"."""
+    word = str(rate).strip().lower()
+    if word in ("unlimited", "max", "inf", "infinity"):
+        return "Infinity"
+    return word.removesuffix("x") if isinstance(rate, str) else rate
+
+
 def _parse(description: Mapping[str, Any]) -> Job:
     if not isinstance(description, Mapping):
         raise InvalidError(f"a job is a mapping with a name, not {description!r:.200}")
@@ -44,7 +52,9 @@ def _parse(description: Mapping[str, Any]) -> Job:
     for work in JOB_SERVICES.keys() & fields.keys():
         settings = fields[work] = fields[work] or {}
         if isinstance(settings, Mapping) and isinstance(settings.get("channels"), str):
-            fields[work] = {**settings, "channels": [settings["channels"]]}
+            settings = fields[work] = {**settings, "channels": [settings["channels"]]}
+        if work == "replay" and isinstance(settings, Mapping) and "rate" in settings:
+            fields[work] = {**settings, "rate": rate_field(settings["rate"])}
     return parse(fields, Job(), f"the job {fields.get('name', '')!r}")
 
 

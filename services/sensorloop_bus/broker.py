@@ -4,12 +4,14 @@ import graphlib
 import itertools
 import logging
 import secrets
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from sensorloop.bus.wire import MAX_QUEUE_BYTES
 from sensorloop.channel import as_patterns, matches
-from sensorloop.errors import ConflictError, InvalidError, LimitError
+from sensorloop.errors import ConflictError, Error, InvalidError, LimitError
 from sensorloop.v1 import bus_pb2 as pb
+from sensorloop_bus.lockstep import Lockstep
 from sensorloop_bus.peer import Peer
 from sensorloop_bus.pool import Pool
 from sensorloop_bus.stream import Stream
@@ -34,6 +36,7 @@ class Broker:
         self._streams: dict[str, Stream] = {}
         self._orphans: dict[str, Stream] = {}
         self._subscribers: list[Subscriber] = []
+        self._locksteps: list[Lockstep] = []
         self._numbers = itertools.count(1)
 
     def open(self, request: pb.PublishRequest.Open, call: "PublishCall") -> Stream:
@@ -62,8 +65,7 @@ class Broker:
         stream.close()
         del self._streams[stream.channel.name]
         subscribers, stream.subscribers = stream.subscribers, []
-        for subscriber in subscribers:
-            subscriber.forget(stream)
+        self._end(stream, subscribers)
         if stream.channel.latched and stream.retained and not unlatch:
             self._orphans[stream.channel.name] = stream
             self._bound_orphans()
@@ -88,12 +90,29 @@ class Broker:
         for stream in streams:
             if not stream.call:
                 stream.subscribers.remove(subscriber)
-                subscriber.forget(stream)
+                self._end(stream, [subscriber])
         return subscriber
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.remove(subscriber)
         subscriber.close()
+        for lockstep in list(self._locksteps):
+            lockstep.lose(subscriber)
+
+    def begin_lockstep(self, name: str, fail: Callable[[Error], None]) -> Lockstep:
+        self._locksteps.append(Lockstep(name, self._subscribers, fail))
+        return self._locksteps[-1]
+
+    def end_lockstep(self, lockstep: Lockstep) -> None:
+        self._locksteps.remove(lockstep)
+        lockstep.end()
+
+    def lockstep_of(self, stream: Stream) -> Lockstep | None:
+        """The run to whose present step the stream's next samples belong, as its outputs."""
+        for lockstep in self._locksteps:
+            if lockstep.gathers(stream):
+                return lockstep
+        return None
 
     def status(self) -> pb.ListChannelsResponse:
         streams = sorted(self._all_streams(), key=lambda stream: stream.channel.name)
@@ -103,6 +122,15 @@ class Broker:
             pool_used_bytes=self.pool.used,
             pool_bytes=self.pool.size,
         )
+
+    def _end(self, stream: Stream, subscribers: list[Subscriber]) -> None:
+        for subscriber in subscribers:
+            subscriber.forget(stream)
+        if lockstep := self.lockstep_of(stream):
+            lockstep.gather(stream.marker(end=True), subscribers)
+            return
+        for subscriber in subscribers:
+            subscriber.deliver([stream.marker(end=True)])
 
     def _all_streams(self) -> list[Stream]:
         return [*self._orphans.values(), *self._streams.values()]

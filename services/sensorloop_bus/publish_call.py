@@ -10,9 +10,10 @@ from sensorloop.errors import Error, InvalidError
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.sample_pb2 import SampleBatch
 from sensorloop_bus.broker import Broker
+from sensorloop_bus.lockstep import Delivery, Lockstep
 from sensorloop_bus.parcel import Parcel
 from sensorloop_bus.peer import OVERRUN_BYTES, Peer, failure
-from sensorloop_bus.stream import Stream
+from sensorloop_bus.stream import Gate, Stream
 from sensorloop_bus.subscriber import Subscriber
 
 MAX_COUNTER = 1 << 62
@@ -25,6 +26,7 @@ class PublishCall:
         self._broker, self._peer = broker, peer
         self._streams: dict[int, Stream] = {}
         self._overrunning: set[Stream] = set()
+        self._lockstep: Lockstep | None = None
         self._handled = 0
 
     def handle(self, request: pb.PublishRequest) -> None:
@@ -43,14 +45,17 @@ class PublishCall:
         self._forward(request.batches, moved, refused)
         for number, cause in refused.items():
             response.states.add(stream=number, failure=failure(cause))
-            moved.pop(number, None)
             self._close(number)
-        for stream in moved.values():
-            response.states.append(self._settled(stream))
+        for number, stream in moved.items():
+            if number in self._streams:
+                response.states.append(self._settled(stream))
         for borrow in request.borrow:
             self._lend(borrow, response.loans.add(stream=borrow.stream))
         for close in request.close:
             self._close(close.stream, close.unlatch)
+        if request.lockstep and not self._lockstep:
+            name = next((stream.opening.client for stream in self._streams.values()), "")
+            self._lockstep = self._broker.begin_lockstep(name, self._fail)
         self._peer.send(response)
 
     def update(self, stream: Stream) -> None:
@@ -60,15 +65,29 @@ class PublishCall:
     def give_up(self, stream: Stream) -> None:
         self._close(stream.opening.stream)
 
-    def close(self) -> None:
+    def close(self, unlatch: bool = False) -> None:
+        self._end_lockstep()
         for number in list(self._streams):
-            self._close(number)
+            self._close(number, unlatch)
+
+    def _fail(self, cause: Error) -> None:
+        response = pb.PublishResponse(handled=self._handled)
+        for number in self._streams:
+            response.states.add(stream=number, failure=failure(cause))
+        self._peer.send(response)
+        self.close(unlatch=True)
+
+    def _end_lockstep(self) -> None:
+        if lockstep := self._lockstep:
+            self._lockstep = None
+            self._broker.end_lockstep(lockstep)
 
     def _forward(
         self, batches: Iterable[SampleBatch], moved: dict[int, Stream], refused: dict[int, Error]
     ) -> None:
         """Hands one request's batches to their subscribers together."""
         deliveries: defaultdict[Subscriber, list[Parcel]] = defaultdict(list)
+        steps: list[Delivery] = []
         for message in batches:
             number = message.stream
             try:
@@ -81,16 +100,26 @@ class PublishCall:
             except Error as error:
                 refused[number] = error
                 continue
-            places = []
-            for subscriber in stream.subscribers:
-                if subscriber.admit(parcel):
-                    deliveries[subscriber].append(parcel)
-                    if not stream.opening.live and not subscriber.start.latest:
-                        places.append((subscriber, subscriber.admitted))
+            takers = [subscriber for subscriber in stream.subscribers if subscriber.admit(parcel)]
+            places: list[tuple[Gate, int]] = [
+                (taker, taker.admitted)
+                for taker in takers
+                if not (stream.opening.live or taker.start.latest)
+            ]
+            if self._lockstep:
+                steps.append((parcel, takers))
+                places.append((self._lockstep, self._lockstep.requests + 1))
+            elif lockstep := self._broker.lockstep_of(stream):
+                lockstep.gather(parcel, takers)
+            else:
+                for taker in takers:
+                    deliveries[taker].append(parcel)
             stream.await_room(parcel, places)
             moved[number] = stream
         for subscriber, parcels in deliveries.items():
             subscriber.deliver(parcels)
+        if self._lockstep and steps:
+            self._lockstep.add(steps)
 
     def _parcel(self, stream: Stream, message: SampleBatch) -> Parcel:
         slot = None
@@ -128,5 +157,8 @@ class PublishCall:
 
     def _close(self, number: int, unlatch: bool = False) -> None:
         if stream := self._streams.pop(number, None):
+            if self._lockstep and self._lockstep.has_steps:
+                # Or the stream's end would overtake its samples.
+                self._end_lockstep()
             self._throttle(stream, False)
             self._broker.close(stream, unlatch)

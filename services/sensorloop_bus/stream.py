@@ -2,8 +2,9 @@
 
 from collections import deque
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from sensorloop.bus.lateness import Lateness
 from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError
@@ -15,6 +16,15 @@ from sensorloop_bus.parcel import Parcel, Run
 if TYPE_CHECKING:
     from sensorloop_bus.publish_call import PublishCall
     from sensorloop_bus.subscriber import Subscriber
+
+
+class Gate(Protocol):
+    """What an acknowledgement waits for: a subscriber's queue, or the steps of a lockstep."""
+
+    name: str
+    blocked: set["Stream"]
+
+    def has_room_up_to(self, place: int) -> bool: ...
 
 
 class Stream:
@@ -37,9 +47,10 @@ class Stream:
         self.blocked_by = ""
         self.unacknowledged_bytes = 0
         self.samples = self.payload_bytes = self.dropped = 0
+        self.lateness = Lateness()
         self._last_due_ns = 0
         # For each batch: the counter after it, its cost, and where it ends in each queue.
-        self._unacknowledged: deque[tuple[int, int, list[tuple[Subscriber, int]]]] = deque()
+        self._unacknowledged: deque[tuple[int, int, list[tuple[Gate, int]]]] = deque()
 
     def accept(self, parcel: Parcel, now_ns: int) -> None:
         """Counts a checked batch. `now_ns` is monotonic."""
@@ -68,7 +79,7 @@ class Stream:
     def drop_retained(self) -> None:
         self._run = Run()
 
-    def await_room(self, parcel: Parcel, places: list[tuple["Subscriber", int]]) -> None:
+    def await_room(self, parcel: Parcel, places: list[tuple[Gate, int]]) -> None:
         self._unacknowledged.append((parcel.message.counter + parcel.samples, parcel.cost, places))
         self.unacknowledged_bytes += parcel.cost
 
@@ -77,10 +88,10 @@ class Stream:
         self.blocked_by = ""
         while self._unacknowledged:
             counter, cost, places = self._unacknowledged[0]
-            for subscriber, place in places:
-                if not subscriber.has_room_up_to(place):
-                    self.blocked_by = subscriber.start.client or "without a name"
-                    subscriber.blocked.add(self)
+            for gate, place in places:
+                if not gate.has_room_up_to(place):
+                    self.blocked_by = gate.name
+                    gate.blocked.add(self)
                     return
             self._unacknowledged.popleft()
             self.acknowledged = counter
@@ -107,6 +118,7 @@ class Stream:
             payload_bytes=self.payload_bytes,
             dropped=self.dropped,
             subscribers=[subscriber.start.client for subscriber in self.subscribers],
+            lateness=self.lateness.to_proto(),
         )
 
     def _order_due_times(self, message: SampleBatch) -> None:

@@ -1,6 +1,6 @@
 """The bus's side of one Subscribe call."""
 
-from sensorloop.errors import InvalidError
+from sensorloop.errors import InvalidError, UnavailableError
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop_bus.broker import Broker
 from sensorloop_bus.peer import Peer
@@ -16,9 +16,13 @@ class SubscribeCall:
         self._written = 0
 
     def handle(self, request: pb.SubscribeRequest) -> None:
-        """Raises if the subscription is refused."""
+        """Raises if the subscription is refused, or is to end."""
         if self._subscriber:
+            if request.lateness:
+                self._subscriber.note_lateness(request.lateness)
             self._subscriber.finish(request.finished, request.poll)
+            if request.last:
+                raise UnavailableError("the subscription is closed")
         elif request.HasField("start"):
             self._subscriber = self._broker.subscribe(request.start, self._peer)
         else:

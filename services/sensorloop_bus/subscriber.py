@@ -1,6 +1,7 @@
 """One subscription's queue: what it may still be sent, and in what form."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from sensorloop.bus import wire
@@ -13,6 +14,7 @@ from sensorloop_bus.peer import OVERRUN_BYTES, Peer
 from sensorloop_bus.timetable import Timetable
 
 if TYPE_CHECKING:
+    from sensorloop_bus.lockstep import Lockstep
     from sensorloop_bus.stream import Stream
 
 # Beyond its queue, a subscriber may keep this much shared memory before it gets copies.
@@ -29,6 +31,9 @@ class Subscriber:
         self.streams: set[Stream] = set()
         self.blocked: set[Stream] = set()
         """The streams that wait for room here."""
+        self.name = start.client or "without a name"
+        self.locksteps: set[Lockstep] = set()
+        """The runs that have sent it a step."""
         self.admitted = 0
         self._peer = peer
         self._limit = start.queue_bytes or wire.DEFAULT_QUEUE_BYTES
@@ -38,7 +43,7 @@ class Subscriber:
         self._newest: dict[Stream, Run] = {}
         self._behind: set[Stream] = set()
         self._most_streams = 1
-        self._closed = False
+        self.closed = False
 
     @property
     def backlog(self) -> int:
@@ -73,7 +78,6 @@ class Subscriber:
         self.streams.discard(stream)
         self.blocked.discard(stream)
         self._behind.discard(stream)
-        self._force([stream.marker(end=True)])
 
     def admit(self, parcel: Parcel) -> bool:
         """Makes room for a parcel, which must then be delivered, or counts it as lost."""
@@ -93,8 +97,25 @@ class Subscriber:
         if self.backlog > self._limit + 2 * OVERRUN_BYTES * self._most_streams:
             self._peer.disconnect(UnavailableError("the subscriber has stopped reading"))
 
+    def deliver_step(self, parcels: list[Parcel]) -> int:
+        """Sends at once, and gives the count of responses at which it has finished with them."""
+        self._send(parcels)
+        return self._finished_responses + len(self._unfinished)
+
+    def has_finished(self, responses: int) -> bool:
+        return self._finished_responses >= responses
+
+    def leave(self, lockstep: "Lockstep") -> None:
+        self.locksteps.discard(lockstep)
+        self._respond(pb.SubscribeResponse(), 0)
+
+    def note_lateness(self, reports: Mapping[str, pb.Lateness]) -> None:
+        for stream in self.streams:
+            if stream.channel.name in reports:
+                stream.lateness.merge(reports[stream.channel.name])
+
     def has_room_up_to(self, place: int) -> bool:
-        return self._closed or place - self._finished_bytes <= self._limit
+        return self.closed or place - self._finished_bytes <= self._limit
 
     def finish(self, responses: int, poll: bool = False) -> None:
         """The client has finished with its first `responses`."""
@@ -110,10 +131,12 @@ class Subscriber:
             self._send_newest()
         if poll:
             self._respond(pb.SubscribeResponse(polled=True), 0)
+        for lockstep in list(self.locksteps):
+            lockstep.advance()
         self._unblock()
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._timetable.clear()
         self._newest.clear()
         self._behind.clear()
@@ -123,9 +146,11 @@ class Subscriber:
         self._unblock()
 
     def status(self) -> pb.SubscriberStatus:
-        shared = self._peer.holdings is not None
         return pb.SubscriberStatus(
-            start=self.start, backlog_bytes=self.backlog, shared_memory=shared
+            start=self.start,
+            backlog_bytes=self.backlog,
+            shared_memory=self._peer.holdings is not None,
+            awaited_by=[run.name for run in self.locksteps if run.waits_for(self)],
         )
 
     def _force(self, parcels: list[Parcel]) -> None:
@@ -179,4 +204,6 @@ class Subscriber:
 
     def _respond(self, response: pb.SubscribeResponse, cost: int) -> None:
         self._unfinished.append(cost)
+        if self.locksteps:
+            response.lockstep = True
         self._peer.send(response)

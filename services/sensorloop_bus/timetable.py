@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 
 from sensorloop_bus.parcel import Parcel
 
-# A subscriber that releases samples itself gets them from 5 to 10 ms early; any other gets them
+# A subscriber that releases samples itself gets them from 15 to 25 ms early; any other gets them
 # up to 1 ms late. Samples that are due within one step travel together.
-EARLY_NS, EARLY_STEP_NS = 10_000_000, 5_000_000
+EARLY_NS, EARLY_STEP_NS = 25_000_000, 10_000_000
 STEP_NS = 1_000_000
 
 

@@ -59,6 +59,8 @@ class JobContext:
         self.save = save
         """Stores the job as it is to go on after a restart."""
         self.stopping = threading.Event()
+        self.on_stop: Callable[[], object] = bool
+        """Called once `stopping` is set, for a job that sleeps on something else."""
         self.state = pb.JOB_STATE_RUNNING
         self.message = ""
         self._waits: dict[int, str] = {}
@@ -66,6 +68,10 @@ class JobContext:
         self.loop = sensorloop.connect(
             settings.address, job=f"{service} job {job.name}", stall_seconds=STALL_SECONDS
         )
+
+    def stop(self) -> None:
+        self.stopping.set()
+        self.on_stop()
 
     def note(self, message: str) -> None:
         """Shows `message` in the job's status."""

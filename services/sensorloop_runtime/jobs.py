@@ -87,7 +87,7 @@ class JobRunner(Collector):
     def stop(self, name: str) -> pb.JobStatus:
         if running := self._running.get(name):
             context, thread = running
-            context.stopping.set()
+            context.stop()
             thread.join()
             return context.status()
         for status in reversed(self.statuses()):
@@ -102,7 +102,7 @@ class JobRunner(Collector):
             running = list(self._running.values())
             self._suspended = {c.job.name for c, _ in running if not c.stopping.is_set()}
         for context, _ in running:
-            context.stopping.set()
+            context.stop()
         for _, thread in running:
             thread.join()
         self._store.close()

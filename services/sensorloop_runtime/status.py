@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 from prometheus_client import Counter
 
+from sensorloop.bus.endpoint import OWN_ERROR_KEY
 from sensorloop.errors import Error
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ async def _status(method: str, context: Context) -> AsyncIterator[None]:
         code = grpc.StatusCode.OK
     except Error as error:
         code = _CODES[error.code]
-        await context.abort(code, str(error))
+        await context.abort(code, str(error), ((OWN_ERROR_KEY, type(error).__name__),))
     except Exception as error:
         log.exception("%s failed", method)
         code = grpc.StatusCode.INTERNAL

@@ -15,10 +15,12 @@ from sensorloop.channel import Channel
 from sensorloop.digest import Digest
 from sensorloop.errors import CodecError, Error, UnavailableError, WaitError
 from sensorloop.sample import Flag, Sample, Unpacker
-from sensorloop_runtime.job_context import JobContext
+from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
 
 # How many samples of one channel are taken off the bus ahead of their turn.
 LANE_DEPTH = 4
+# How long the outputs of an input that has gone stay on the bus, for a publisher that restarts.
+LINGER_SECONDS = 2.0
 _INHERITED = int(Flag.INVALID | Flag.INJECTED)
 
 LATENCY = Histogram(
@@ -65,19 +67,37 @@ class Transform:
     def run(self) -> None:
         unpacker = Unpacker()
         lanes: dict[str, _Lane] = {}
-        with ExitStack() as closing:
+        tended_at = 0.0
+        try:
             for batches in self._context.receive(self._receiver):
                 for batch in batches:
                     if not self._wanted(batch.channel):
                         continue
                     if not (lane := lanes.get(batch.channel.name)):
                         lane = lanes[batch.channel.name] = _Lane(self._context, self._open_session)
-                        closing.callback(lane.close)
                     for sample in unpacker.samples(batch):
                         lane.put(sample)
-                if not batches:
+                if self._receiver.lockstep:
+                    # Asking for more says that the bus has the outputs of these.
                     for lane in lanes.values():
-                        lane.collect()
+                        lane.collect(leave=0)
+                if time.monotonic() - tended_at > STOP_CHECK_SECONDS:
+                    self._tend(lanes)
+                    tended_at = time.monotonic()
+        finally:
+            with ExitStack() as closing:
+                for lane in lanes.values():
+                    closing.callback(lane.close)
+
+    def _tend(self, lanes: dict[str, "_Lane"]) -> None:
+        """Gives up the thread, the session and the output channels of an input that has gone."""
+        present = self._receiver.published()
+        for name, lane in list(lanes.items()):
+            lane.collect()
+            if name in present:
+                lane.seen_at = time.monotonic()
+            elif time.monotonic() - lane.seen_at > LINGER_SECONDS:
+                lanes.pop(name).close(unpublish=True)
 
 
 class _Lane:
@@ -92,8 +112,10 @@ class _Lane:
         self._publishers: dict[str, Publisher] = {}
         # Lost upstream or refused here, and not yet reported with an output.
         self._missed = 0
+        self.seen_at = 0.0
 
     def put(self, sample: Sample) -> None:
+        self.seen_at = time.monotonic()
         self._pending.append(self._thread.submit(self._handle, sample))
         self.collect(leave=LANE_DEPTH)
 
@@ -102,9 +124,14 @@ class _Lane:
         while self._pending and (self._pending[0].done() or len(self._pending) > leave):
             self._pending.popleft().result()
 
-    def close(self) -> None:
+    def close(self, unpublish: bool = False) -> None:
         try:
             self.collect(leave=0)
+            for publisher in self._publishers.values() if unpublish else ():
+                with suppress(Error):
+                    if self._missed:
+                        publisher.skip(self._missed)
+                    publisher.close()
         finally:
             self._thread.shutdown(cancel_futures=True)
             self._end_session()

@@ -63,4 +63,4 @@ def test_a_short_wait_before_the_due_time_ends_empty_and_loses_nothing(loop):
     loop.publisher("polled", encoding="raw").send(b"", time_ns=0, due_ns=due)
     while not samples.wait(0.0002):
         pass
-    assert time.monotonic_ns() >= due == next(samples).due_ns
+    assert next(samples).due_ns == due <= time.monotonic_ns()

@@ -18,6 +18,7 @@ from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
+from sensorloop.bus.replays import Replays
 from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
 from sensorloop.channel import Channel, as_patterns
@@ -60,8 +61,9 @@ class Connection:
             raise
         self.address = self._endpoint.address
         self.jobs = Jobs(self._endpoint)
+        self.replays = Replays(self._endpoint, self.jobs)
         program = name or job or Path(sys.argv[0]).name or "python"
-        self._client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
+        self.client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
         self._job, self._stall_seconds = job, stall_seconds
         self._lock = threading.Lock()
         self._outbox: Outbox | None = None
@@ -143,11 +145,11 @@ class Connection:
             queue_bytes=int(queue_bytes),
             acknowledges=True,
             early=early,
-            client=self._client,
+            client=self.client,
             job=self._job,
             outputs=outputs,
         )
-        receiver = Receiver(self._endpoint, start)
+        receiver = Receiver(self._endpoint, start, self._flush)
         self._receivers.add(receiver)
         return receiver
 
@@ -159,6 +161,14 @@ class Connection:
                 raise InvalidError(f"{publisher.channel.name}: the batch is of another channel")
             pieces += [(publisher, p._replace(data=publisher.stage(p.data))) for p in split(batch)]
         self._shared_outbox().put(pieces)
+
+    def begin_lockstep(self) -> None:
+        """From now on, each sample of this connection is a step; docs/bus.md has the rules."""
+        self._shared_outbox().begin_lockstep()
+
+    def settle(self, timeout: float) -> bool:
+        """Whether all that was sent has found room, or in lockstep is done, within `timeout` s."""
+        return self._shared_outbox().settle(timeout)
 
     def channels(self) -> pb.ListChannelsResponse:
         """The channels and subscribers on the bus now."""
@@ -189,12 +199,16 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _flush(self) -> None:
+        if self._outbox:
+            self._outbox.flush_all()
+
     def _shared_outbox(self) -> Outbox:
         with self._lock:
             if self._closed:
                 raise UnavailableError("the connection is closed")
             if self._outbox is None:
-                self._outbox = Outbox(self._endpoint, self._client, self._job, self._stall_seconds)
+                self._outbox = Outbox(self._endpoint, self.client, self._job, self._stall_seconds)
             return self._outbox
 
 

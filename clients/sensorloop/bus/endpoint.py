@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 CALL_SECONDS = 5.0
 RETRY_SECONDS = 0.05
+# In the trailing metadata of a status that a service gave, and not gRPC itself.
+OWN_ERROR_KEY = "sensorloop-error"
 MESSAGE_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -44,9 +46,9 @@ def rpc_errors(unavailable: str) -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
-        # A service says what it waited for; gRPC's own deadline means that it said nothing.
         late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        if error.code() in _NO_ANSWER or (late and "deadline" in (error.details() or "").lower()):
+        answered = any(key == OWN_ERROR_KEY for key, _ in error.trailing_metadata() or ())
+        if (late or error.code() in _NO_ANSWER) and not answered:
             raise UnavailableError(unavailable) from None
         raise error_for(error.code().value[0], error.details() or "") from None
 

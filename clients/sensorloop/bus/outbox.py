@@ -17,6 +17,7 @@ from sensorloop.channel import Channel
 from sensorloop.errors import Error, InvalidError, UnavailableError, WaitError, error_for
 from sensorloop.sender import Sender, Sink, cost
 from sensorloop.v1.bus_pb2 import PublishRequest, PublishResponse
+from sensorloop.v1.sample_pb2 import SampleBatch
 
 # While the bus has this many requests to answer, samples gather for the next one. Once a request
 # has shown that they come as a steady stream, they gather behind any.
@@ -43,6 +44,7 @@ class Outbox(Sink):
         self._queued: list[tuple[Publisher, int, Batch]] = []
         self._sent = self._handled = 0
         self._in_flight = REQUESTS_IN_FLIGHT
+        self._lockstep = False
         self._link: Link[PublishResponse] | None = endpoint.publish()
         threading.Thread(target=self._run, name="sensorloop-publish", daemon=True).start()
 
@@ -62,6 +64,40 @@ class Outbox(Sink):
         with self.lock:
             self._flush(publisher)
 
+    def flush_all(self) -> None:
+        """Returns when the bus has all that was sent, or has gone."""
+        with self.lock:
+            if self.waiting or self._queued:
+                self.dispatch()
+                self._send_queued()
+            self._await_answers(None)
+
+    def skip(self, publisher: Publisher, count: int) -> None:
+        with self.lock:
+            self._flush(publisher)
+            publisher.counter += count
+            batch = SampleBatch(stream=publisher.stream, counter=publisher.counter)
+            self._send(PublishRequest(batches=[batch]))
+
+    def begin_lockstep(self) -> None:
+        with self.lock:
+            if not self._link:
+                raise UnavailableError(self._endpoint.unavailable)
+            self._lockstep = True
+            self._send(PublishRequest(lockstep=True))
+            self._await_answers(self._patience)
+
+    def settle(self, timeout: float) -> bool:
+        """Whether all that was sent is acknowledged within `timeout` seconds."""
+        with self.lock:
+            publishers = self._publishers.values()
+            settled = self._changed.wait_for(
+                lambda: all(p.settled or p.error for p in publishers), timeout
+            )
+            if error := next((p.error for p in publishers if p.error), None):
+                raise copy.copy(error)
+            return settled
+
     def close_publisher(self, publisher: Publisher, unlatch: bool) -> None:
         with self.lock:
             if publisher.stream not in self._publishers:
@@ -73,10 +109,7 @@ class Outbox(Sink):
             finally:
                 self._drop(publisher, unlatch)
             # So that whoever hears of this close can take the channel at once.
-            link, sent = self._link, self._sent
-            self._changed.wait_for(
-                lambda: self._link is not link or self._handled >= sent, self._patience
-            )
+            self._await_answers(self._patience)
 
     def close(self) -> None:
         """Closes every publisher, and raises if one of them could not deliver what it was given."""
@@ -212,6 +245,11 @@ class Outbox(Sink):
 
         self._wait(publisher, arrived)
 
+    def _await_answers(self, timeout: float | None) -> None:
+        link, sent = self._link, self._sent
+        if link and self._handled < sent:
+            self._changed.wait_for(lambda: self._link is not link or self._handled >= sent, timeout)
+
     def _await_room(self, publisher: Publisher) -> None:
         """Or a series of short-lived publishers would get round back-pressure.
 
@@ -260,6 +298,8 @@ class Outbox(Sink):
                 self._queued.clear()
                 for publisher in self._publishers.values():
                     publisher.slots, publisher.asked = [], 0
+                    if self._lockstep:
+                        publisher.fail(Error("the bus has gone, and the lockstep with it"))
                 self._changed.notify_all()
             # Dropping the old link lets its shared memory go.
             del link

@@ -50,6 +50,10 @@ class Publisher(Sender):
         """
         self._outbox.close_publisher(self, unlatch)
 
+    def skip(self, count: int) -> None:
+        """Tells subscribers of `count` lost samples, where no later sample is there to do so."""
+        self._outbox.skip(self, count)
+
     def allocate(self, size: int) -> memoryview:
         slot = self._outbox.borrow(self, size) if size >= LARGE_BYTES else None
         return super().allocate(size) if slot is None else slot[:size]

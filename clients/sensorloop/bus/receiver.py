@@ -3,13 +3,14 @@
 import math
 import queue
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from sensorloop.batch import MISSED, Batch
 from sensorloop.bus import wire
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint, retry
+from sensorloop.bus.lateness import Lateness
 from sensorloop.bus.link import TICK_SECONDS, Link
 from sensorloop.channel import Channel
 from sensorloop.errors import UnavailableError, error_for
@@ -18,6 +19,7 @@ from sensorloop.v1.bus_pb2 import SubscribeRequest, SubscribeResponse
 
 # The bus hears of finished responses when they add up to this share of the queue, or at a tick.
 REPORT_SHARE = 1 / 8
+SIGN_OFF_SECONDS = 0.5
 
 
 @dataclass
@@ -39,7 +41,10 @@ class Receiver:
     _reported: int
     _unreported_bytes: int
 
-    def __init__(self, endpoint: Endpoint, start: SubscribeRequest.Start) -> None:
+    def __init__(
+        self, endpoint: Endpoint, start: SubscribeRequest.Start, flush: Callable[[], None]
+    ) -> None:
+        """`flush` returns when the bus has what the caller's connection has published."""
         self.missed: Counter[str] = Counter()
         """How many samples have been lost, by channel."""
         self._doubted: set[tuple[str, int]] = set()
@@ -48,8 +53,12 @@ class Receiver:
         self.closed = threading.Event()
         self.progress: Callable[[], object] = bool
         """Changes for as long as the caller is at work on what it has received."""
-        self._endpoint, self._start = endpoint, start
-        self._sending = threading.Lock()
+        self.lockstep = False
+        """Whether a run in lockstep waits for the caller to finish with what it receives."""
+        self.lateness: defaultdict[str, list[int]] = defaultdict(list)
+        """By channel. The caller appends how late it hands samples over, in ns."""
+        self._endpoint, self._start, self._flush = endpoint, start, flush
+        self._sending = threading.RLock()
         self._positions: dict[str, _Position] = {}
         self._next_links: queue.SimpleQueue[Link[SubscribeResponse] | None] = queue.SimpleQueue()
         self._link: Link[SubscribeResponse] | None = None
@@ -72,6 +81,10 @@ class Receiver:
     def interrupted(self) -> set[str]:
         """The channels whose publisher has not come back after a break, to say what was lost."""
         return {name for name, _ in self._doubted}
+
+    def published(self) -> set[str]:
+        """The channels that have a publisher, by what has been received, or had one at a break."""
+        return {p.channel.name for p in self._streams.values()} | self.interrupted
 
     def channels(self) -> list[Channel]:
         """The channels that have been announced."""
@@ -97,8 +110,9 @@ class Receiver:
             except queue.Empty:
                 return None
             return []
-        self._finished = self._received
-        if self._finished > self._reported and self._unreported_bytes >= self._report_bytes:
+        self._finish()
+        urgent = self.lockstep or self._unreported_bytes >= self._report_bytes
+        if urgent and self._finished > self._reported:
             self._unreported_bytes = 0
             self._report()
         try:
@@ -109,12 +123,22 @@ class Receiver:
             if not self.closed.is_set():
                 self._doubted |= {(p.channel.name, p.epoch) for p in self._streams.values()}
             self._link, self.polls, self._reconnected = None, 0, True
+            self.lockstep = False
             return []
 
     def poll(self) -> None:
         """Once `polls` is 0 again, `receive` has given all that the bus had at this moment."""
-        self._finished = self._received
+        self._finish()
         self._report(poll=True)
+
+    def sign_off(self) -> None:
+        """Closes, once the bus has heard what a replay may be waiting to hear."""
+        if (link := self._link) and (self.lockstep or self.lateness):
+            self._finish()
+            self.closed.set()
+            self._report(tick=True, last=True)
+            link.wait_closed(SIGN_OFF_SECONDS)
+        self.close()
 
     def close(self) -> None:
         self.closed.set()
@@ -136,13 +160,24 @@ class Receiver:
             self._streams: dict[int, _Position] = {}
             self._received = self._finished = self._reported = self._unreported_bytes = 0
 
-    def _report(self, poll: bool = False) -> None:
+    def _finish(self) -> None:
+        received = self._received
+        if self.lockstep and self._finished < received:
+            self._flush()
+        self._finished = received
+
+    def _report(self, poll: bool = False, tick: bool = False, last: bool = False) -> None:
         with self._sending:
             if link := self._link:
                 if poll:
                     self.polls += 1
                 self._reported = self._finished
-                link.send(SubscribeRequest(finished=self._reported, poll=poll))
+                request = SubscribeRequest(finished=self._reported, poll=poll, last=last)
+                for name, values in self.lateness.copy().items() if tick else ():
+                    if count := len(values):
+                        request.lateness[name].CopyFrom(Lateness(values[:count]).to_proto())
+                        del values[:count]
+                link.send(request)
 
     def _keep(self) -> None:
         """Subscribes again as soon as the bus is back, even while the caller is busy elsewhere."""
@@ -151,7 +186,7 @@ class Receiver:
             while not link.wait_closed(TICK_SECONDS):
                 before, progress = progress, self.progress()
                 if progress != before or self._finished > self._reported:
-                    self._report()
+                    self._report(tick=True)
                 if link.lease:
                     link.lease.flush()
             self._newest_link = link = None
@@ -167,6 +202,7 @@ class Receiver:
             raise error_for(response.failure.code, response.failure.message)
         self._received += 1
         self.polls -= response.polled
+        self.lockstep = response.lockstep
         for announcement in response.announcements:
             self._announce(announcement)
         self._reconnected = False

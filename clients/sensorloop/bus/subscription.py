@@ -11,6 +11,7 @@ from operator import itemgetter, length_hint
 from typing import Generic, Self, TypeVar
 
 from sensorloop.batch import DUE, Batch, interleave
+from sensorloop.bus.link import TICK_SECONDS
 from sensorloop.bus.receiver import Receiver
 from sensorloop.errors import UnavailableError, WaitError
 from sensorloop.join import Joined, Joiner
@@ -22,7 +23,10 @@ T = TypeVar("T")
 # A socket wakes its reader to the millisecond and a sleep to about 0.1 ms, so the last stretch
 # before a due time is slept and the very last is spun.
 SLEEP_NS = 2_000_000
-SPIN_NS = 150_000
+SPIN_NS = 100_000
+# Unpacking a response would make the next sample late. So it is done where that is this far off,
+# unless there has been no such pause for long.
+QUIET_NS, UNREAD_NS = 800_000, 10_000_000
 # How much is read ahead to put samples that are already late into due order.
 SORT_AHEAD_BYTES = 32 << 20
 POLL_SECONDS = 1.0
@@ -79,7 +83,7 @@ class Source(ABC, Generic[T]):
 
     @property
     def ready(self) -> bool:
-        """Whether the next item is there to be taken without any wait."""
+        """Whether the next item is there, and due within a millisecond or two."""
         return bool(self._ready)
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -103,7 +107,7 @@ class Source(ABC, Generic[T]):
 
     def close(self) -> None:
         """Ends the subscription. Samples that were taken stay intact."""
-        self.receiver.close()
+        self.receiver.sign_off()
         self._ready.clear()
 
     def __iter__(self) -> Iterator[T]:
@@ -143,47 +147,90 @@ class Subscription(Source[Sample]):
         self._unpacker = Unpacker()
         self._early: list[tuple[int, Sample]] = []
         self._floors: dict[str, int] = {}
+        self._read_at_ns = 0
+        # How much later the caller got the last sample than it would have from a perfect player.
+        self._lag_ns = 0
 
     def close(self) -> None:
         super().close()
         self._early = []
 
     def _fill(self, deadline: float) -> None:
+        asked_ns = time.monotonic_ns()
         while not self.receiver.closed.is_set():
+            now_ns = time.monotonic_ns()
             due_ns = self._early[0][0] if self._early else math.inf
-            if due_ns - time.monotonic_ns() > SLEEP_NS:
-                batches = self._receive(min(deadline, (due_ns - SLEEP_NS * 0.75) / 1e9))
-                if batches and not self._early and not _timed(batches):
-                    count = sum([len(batch.rows) for batch in batches])
-                    self._ready.put(self._samples(batches), count)
-                    return
-                if batches:
-                    self._hold(batches)
-                elif batches is None and time.monotonic() >= deadline:
-                    return
-                continue
-            self._read_ahead()
-            early = self._early
-            until = min(early[0][0] if early else 0, deadline * 1e9)
-            if (left := until - time.monotonic_ns() - SPIN_NS) > 0:
-                time.sleep(left / 1e9)
-            while time.monotonic_ns() < until:
-                pass
-            count = bisect.bisect_right(early, time.monotonic_ns(), key=_due)
-            self._ready.put([sample for _, sample in early[:count]], count)
-            del early[:count]
-            return
+            if due_ns - now_ns > QUIET_NS:
+                batches = self._receive(min(deadline, (due_ns - SLEEP_NS) / 1e9))
+                if batches is not None:
+                    if self._accept(batches):
+                        return
+                    continue
+                self._read_at_ns = time.monotonic_ns()
+            elif now_ns - self._read_at_ns > UNREAD_NS and self._read_ahead():
+                return
+            if due_ns - SPIN_NS > deadline * 1e9 and time.monotonic() >= deadline:
+                self._lag_ns = 0
+                return
+            if due_ns - time.monotonic_ns() <= SLEEP_NS and self._release(asked_ns, deadline):
+                return
+
+    def _accept(self, batches: list[Batch]) -> bool:
+        """Makes them ready, and says so, unless they have to wait their turn."""
+        if not batches:
+            return False
+        if _timed(batches) or (self._early and not self.receiver.lockstep):
+            self._hold(batches)
+            return False
+        self._ready.put(self._samples(batches), sum([len(batch.rows) for batch in batches]))
+        return True
+
+    def _read_ahead(self) -> bool:
+        size = 0
+        while size < SORT_AHEAD_BYTES and (batches := self.receiver.receive(0)) is not None:
+            size += sum(map(cost, batches))
+            if self._accept(batches):
+                return True
+        self._read_at_ns = time.monotonic_ns()
+        return False
+
+    def _release(self, asked_ns: int, deadline: float) -> bool:
+        """Sleeps until just before the next due time, if the deadline allows it.
+
+        It makes ready all that follows closely, beforehand: nothing but a spin is left to do.
+        """
+        if not (early := self._early):
+            return False
+        due_ns = early[0][0]
+        if due_ns - SPIN_NS > max(deadline * 1e9, time.monotonic_ns()):
+            time.sleep(max(0, deadline - time.monotonic()))
+            return False
+        count = bisect.bisect_right(early, max(due_ns, time.monotonic_ns()) + QUIET_NS, key=_due)
+        self._ready.put(self._on_time(early[:count]), count)
+        del early[:count]
+        if (left := due_ns - time.monotonic_ns() - SPIN_NS) > 0:
+            time.sleep(left / 1e9)
+        self._lag_ns = max(0, time.monotonic_ns() - max(due_ns, asked_ns - self._lag_ns))
+        return True
+
+    def _on_time(self, run: list[tuple[int, Sample]]) -> Iterator[Sample]:
+        """Gives each sample at its due time, and notes its lateness, less the caller's own work."""
+        now, lateness = time.monotonic_ns, self.receiver.lateness
+        for due_ns, sample in run:
+            now_ns = now()
+            wanted_ns = max(due_ns, now_ns - self._lag_ns)
+            note = lateness[sample.channel].append if sample.due_ns else bool
+            if due_ns - now_ns > SPIN_NS:
+                time.sleep((due_ns - now_ns - SPIN_NS) / 1e9)
+            while now_ns < due_ns:
+                now_ns = now()
+            self._lag_ns = now_ns - wanted_ns
+            note(self._lag_ns)
+            yield sample
 
     def _samples(self, batches: list[Batch]) -> Iterator[Sample]:
         mixed = any(batch.channel is not batches[0].channel for batch in batches)
         return self._unpacker.merged(batches, interleave(batches) if mixed else None)
-
-    def _read_ahead(self) -> None:
-        size = 0
-        while size < SORT_AHEAD_BYTES and (batches := self.receiver.receive(0)) is not None:
-            size += sum(map(cost, batches))
-            if batches:
-                self._hold(batches)
 
     def _hold(self, batches: list[Batch]) -> None:
         """Sorts samples in by their due time. One without is due now, and overtakes none."""
@@ -235,7 +282,7 @@ class Join(Source[Joined]):
         super().__init__(samples.receiver)
         self._samples, self._joiner, self._wait = samples, joiner, wait
         self._expiries: deque[float] = deque()
-        self._last_publish_ns = 0
+        self._last: Sample | None = None
         for channel in self.receiver.channels():
             joiner.check_clock(channel)
 
@@ -246,19 +293,30 @@ class Join(Source[Joined]):
     def _fill(self, deadline: float) -> None:
         joiner, expiries = self._joiner, self._expiries
         while not joiner.settled():
-            # A slow caller never finds the queue empty; the publishers' stamps end its waits.
-            if expiries and self._last_publish_ns - joiner.leads[0].publish_ns > self._wait * 1e9:
+            if expiries and self._waited_ns(joiner.leads[0]) > self._wait * 1e9:
                 break
             limit = min(deadline, expiries[0] if expiries else math.inf)
             arrived = self._samples.wait(None if limit == math.inf else limit - time.monotonic())
             if arrived and (sample := next(self._samples, None)):
                 joiner.add(sample)
-                self._last_publish_ns = sample.publish_ns
+                self._last = sample
                 if joiner.waiting > len(expiries):
                     expiries.append(time.monotonic() + self._wait)
             elif self.receiver.closed.is_set() or limit == deadline:
                 return
+            elif self.receiver.lockstep:
+                expiries[0] = time.monotonic() + max(self._wait, TICK_SECONDS)
             else:
                 break
         expiries.popleft()
         self._ready.put([joiner.pop()], 1)
+
+    def _waited_ns(self, lead: Sample) -> int:
+        """A slow caller never finds the queue empty, so the samples' own stamps end its waits.
+
+        In lockstep nothing else does: the result must not depend on anybody's speed.
+        """
+        last = self._last or lead
+        if self.receiver.lockstep:
+            return last.time_ns - lead.time_ns
+        return last.publish_ns - lead.publish_ns

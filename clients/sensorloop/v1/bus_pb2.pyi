@@ -125,6 +125,11 @@ class PublishRequest(_message.Message):
     BORROW_FIELD_NUMBER: _builtins.int
     CLOSE_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
+    LOCKSTEP_FIELD_NUMBER: _builtins.int
+    lockstep: _builtins.bool
+    """True to put this call in lockstep with the lossless subscribers that exist now. From then on
+    each sample is one step, in the order of publish_ns, and is acknowledged when that is done.
+    """
     @_builtins.property
     def open(self) -> _containers.RepeatedCompositeFieldContainer[Global___PublishRequest.Open]:
         """Channels to take."""
@@ -153,10 +158,11 @@ class PublishRequest(_message.Message):
         borrow: _abc.Iterable[Global___PublishRequest.Borrow] | None = ...,
         close: _abc.Iterable[Global___PublishRequest.Close] | None = ...,
         released: _abc.Iterable[_builtins.int] | None = ...,
+        lockstep: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "borrow", b"borrow", "close", b"close", "open", b"open", "released", b"released"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "borrow", b"borrow", "close", b"close", "lockstep", b"lockstep", "open", b"open", "released", b"released"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -313,9 +319,11 @@ class SubscribeRequest(_message.Message):
         once it is written.
         """
         early: _builtins.bool
-        """True when the caller holds samples until their due time, so that they may come 10 ms early."""
+        """True when the caller holds samples until their due time, so that they may come 25 ms early."""
         client: _builtins.str
-        """Who subscribes, for messages to people."""
+        """Who subscribes, for messages to people. In lockstep, what is published under the same name
+        before a response is finished belongs to that step.
+        """
         job: _builtins.str
         """The job that subscribes, if any. It never gets what it publishes itself."""
         @_builtins.property
@@ -344,14 +352,39 @@ class SubscribeRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LatenessEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Lateness: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Lateness | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     START_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     POLL_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
+    LATENESS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
     finished: _builtins.int
     """How many responses the caller has finished with. Repeating the count shows progress."""
     poll: _builtins.bool
     """Asks for a response at once, even an empty one, with polled set."""
+    last: _builtins.bool
+    """True to have the bus end the call once it has handled this request."""
     @_builtins.property
     def start(self) -> Global___SubscribeRequest.Start:
         """Set in the first request only."""
@@ -360,6 +393,10 @@ class SubscribeRequest(_message.Message):
     def released(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The ids of slots that the caller no longer holds."""
 
+    @_builtins.property
+    def lateness(self) -> _containers.MessageMap[_builtins.str, Global___Lateness]:
+        """By channel name: how late the samples with a due time were handed over since the last report."""
+
     def __init__(
         self,
         *,
@@ -367,14 +404,64 @@ class SubscribeRequest(_message.Message):
         finished: _builtins.int = ...,
         poll: _builtins.bool = ...,
         released: _abc.Iterable[_builtins.int] | None = ...,
+        lateness: _abc.Mapping[_builtins.str, Global___Lateness] | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "poll", b"poll", "released", b"released", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "last", b"last", "lateness", b"lateness", "poll", b"poll", "released", b"released", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubscribeRequest: _TypeAlias = SubscribeRequest  # noqa: Y015
+
+@_typing.final
+class Lateness(_message.Message):
+    """A histogram of how long after their due times samples were handed over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    MAX_NS_FIELD_NUMBER: _builtins.int
+    max_ns: _builtins.int
+    """The greatest lateness, in ns."""
+    @_builtins.property
+    def counts(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """How many samples, by their lateness in ns, rounded up to five significant bits."""
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        max_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "max_ns", b"max_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lateness: _TypeAlias = Lateness  # noqa: Y015
 
 @_typing.final
 class SubscribeResponse(_message.Message):
@@ -420,8 +507,13 @@ class SubscribeResponse(_message.Message):
     BATCHES_FIELD_NUMBER: _builtins.int
     POLLED_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    LOCKSTEP_FIELD_NUMBER: _builtins.int
     polled: _builtins.bool
     """True in the answer to a poll."""
+    lockstep: _builtins.bool
+    """True while a run in lockstep depends on this subscriber: it is to report each response as soon
+    as it has finished with it, and the bus has answered all that it published meanwhile.
+    """
     @_builtins.property
     def announcements(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubscribeResponse.Announcement]:
         """Read these before the batches."""
@@ -441,10 +533,11 @@ class SubscribeResponse(_message.Message):
         batches: _abc.Iterable[_sample_pb2.SampleBatch] | None = ...,
         polled: _builtins.bool = ...,
         failure: Global___Failure | None = ...,
+        lockstep: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcements", b"announcements", "batches", b"batches", "failure", b"failure", "polled", b"polled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcements", b"announcements", "batches", b"batches", "failure", b"failure", "lockstep", b"lockstep", "polled", b"polled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -565,6 +658,7 @@ class ChannelStatus(_message.Message):
     PAYLOAD_BYTES_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
     SUBSCRIBERS_FIELD_NUMBER: _builtins.int
+    LATENESS_FIELD_NUMBER: _builtins.int
     publisher: _builtins.str
     """Who publishes it. Empty when only a latched sample remains."""
     samples: _builtins.int
@@ -581,6 +675,10 @@ class ChannelStatus(_message.Message):
     def subscribers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who gets it."""
 
+    @_builtins.property
+    def lateness(self) -> Global___Lateness:
+        """What its subscribers have reported, together."""
+
     def __init__(
         self,
         *,
@@ -590,10 +688,11 @@ class ChannelStatus(_message.Message):
         payload_bytes: _builtins.int = ...,
         dropped: _builtins.int = ...,
         subscribers: _abc.Iterable[_builtins.str] | None = ...,
+        lateness: Global___Lateness | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "lateness", b"lateness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "dropped", b"dropped", "payload_bytes", b"payload_bytes", "publisher", b"publisher", "samples", b"samples", "subscribers", b"subscribers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "dropped", b"dropped", "lateness", b"lateness", "payload_bytes", b"payload_bytes", "publisher", b"publisher", "samples", b"samples", "subscribers", b"subscribers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -608,6 +707,7 @@ class SubscriberStatus(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     BACKLOG_BYTES_FIELD_NUMBER: _builtins.int
     SHARED_MEMORY_FIELD_NUMBER: _builtins.int
+    AWAITED_BY_FIELD_NUMBER: _builtins.int
     backlog_bytes: _builtins.int
     """What it has yet to finish, in bytes."""
     shared_memory: _builtins.bool
@@ -616,16 +716,21 @@ class SubscriberStatus(_message.Message):
     def start(self) -> Global___SubscribeRequest.Start:
         """What it asked for."""
 
+    @_builtins.property
+    def awaited_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The publishers in lockstep that wait for it now."""
+
     def __init__(
         self,
         *,
         start: Global___SubscribeRequest.Start | None = ...,
         backlog_bytes: _builtins.int = ...,
         shared_memory: _builtins.bool = ...,
+        awaited_by: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backlog_bytes", b"backlog_bytes", "shared_memory", b"shared_memory", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited_by", b"awaited_by", "backlog_bytes", b"backlog_bytes", "shared_memory", b"shared_memory", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

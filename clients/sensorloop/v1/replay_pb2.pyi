@@ -11,35 +11,139 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class ReplayJob(_message.Message):
-    """Publishes a recording again, on time, with its own names, sequence numbers and times."""
+    """Publishes a recording again, on time."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Progress(_message.Message):
+        """Where a replay stands that is to go on after a restart."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        POSITION_NS_FIELD_NUMBER: _builtins.int
+        LAP_FIELD_NUMBER: _builtins.int
+        position_ns: _builtins.int
+        """The first moment that has not been played."""
+        lap: _builtins.int
+        """How many laps it has completed."""
+        def __init__(
+            self,
+            *,
+            position_ns: _builtins.int = ...,
+            lap: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["lap", b"lap", "position_ns", b"position_ns"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class RenameEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     RECORDING_FIELD_NUMBER: _builtins.int
     CHANNELS_FIELD_NUMBER: _builtins.int
     RATE_FIELD_NUMBER: _builtins.int
     WAIT_FOR_SUBSCRIBERS_FIELD_NUMBER: _builtins.int
     START_NS_FIELD_NUMBER: _builtins.int
+    START_S_FIELD_NUMBER: _builtins.int
+    END_NS_FIELD_NUMBER: _builtins.int
+    END_S_FIELD_NUMBER: _builtins.int
+    RENAME_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    LOOP_FIELD_NUMBER: _builtins.int
+    LAPS_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    TIMESTAMPS_FIELD_NUMBER: _builtins.int
+    CLOCK_CHANNEL_FIELD_NUMBER: _builtins.int
+    CLOCK_HZ_FIELD_NUMBER: _builtins.int
+    LOCKSTEP_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
+    TRIGGERS_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     recording: _builtins.str
     """A recording's name, or a path under the data folder."""
     rate: _builtins.float
-    """Recorded seconds a second, from 0.1 to 10. Absent: 1."""
+    """Recorded seconds a second: from 0.1 to 10, or infinity for as fast as subscribers take them.
+    Absent: 1, and in lockstep infinity.
+    """
     wait_for_subscribers: _builtins.int
     """How many subscribers to wait for before the first sample."""
     start_ns: _builtins.int
-    """Where to start, in ns on the recording's timeline. Absent: at the beginning."""
+    """As a time."""
+    start_s: _builtins.float
+    """In seconds."""
+    end_ns: _builtins.int
+    """As a time."""
+    end_s: _builtins.float
+    """In seconds."""
+    prefix: _builtins.str
+    """Goes before every name, with a / after it if it ends in a letter or a digit."""
+    loop: _builtins.bool
+    """True to begin again at the end. Times and sequence numbers keep rising."""
+    laps: _builtins.int
+    """Ends after this many laps, whatever loop says. 0: no such limit."""
+    paused: _builtins.bool
+    """True to start paused."""
+    timestamps: _builtins.str
+    """What time_ns is: "recorded", "scaled" with the rate, or "now", the host's time since 1970 at
+    which the sample is due. Empty: recorded.
+    """
+    clock_channel: _builtins.str
+    """The name of a channel that ticks with the replay's time. Empty: none."""
+    clock_hz: _builtins.float
+    """Its ticks a recorded second, up to 10,000. 0: 100."""
+    lockstep: _builtins.bool
+    """True to send each sample only when subscribers and jobs have finished with the last."""
+    seed: _builtins.int
+    """For the faults' random numbers."""
     @_builtins.property
     def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Shell patterns for channel names. Empty: all."""
+        """Shell patterns for recorded channel names. Empty: all."""
+
+    @_builtins.property
+    def rename(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """New names, by recorded name."""
+
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault]:
+        """Applied in this order."""
+
+    @_builtins.property
+    def triggers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trigger]:
+        """What to set off on the way."""
+
+    @_builtins.property
+    def progress(self) -> Global___ReplayJob.Progress:
+        """Set by the service in the job that it stores."""
 
     def __init__(
         self,
@@ -48,19 +152,877 @@ class ReplayJob(_message.Message):
         channels: _abc.Iterable[_builtins.str] | None = ...,
         rate: _builtins.float | None = ...,
         wait_for_subscribers: _builtins.int = ...,
-        start_ns: _builtins.int | None = ...,
+        start_ns: _builtins.int = ...,
+        start_s: _builtins.float = ...,
+        end_ns: _builtins.int = ...,
+        end_s: _builtins.float = ...,
+        rename: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        prefix: _builtins.str = ...,
+        loop: _builtins.bool = ...,
+        laps: _builtins.int = ...,
+        paused: _builtins.bool = ...,
+        timestamps: _builtins.str = ...,
+        clock_channel: _builtins.str = ...,
+        clock_hz: _builtins.float = ...,
+        lockstep: _builtins.bool = ...,
+        seed: _builtins.int = ...,
+        faults: _abc.Iterable[Global___Fault] | None = ...,
+        triggers: _abc.Iterable[Global___Trigger] | None = ...,
+        progress: Global___ReplayJob.Progress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rate", b"_rate", "_start_ns", b"_start_ns", "rate", b"rate", "start_ns", b"start_ns"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rate", b"_rate", "end", b"end", "end_ns", b"end_ns", "end_s", b"end_s", "progress", b"progress", "rate", b"rate", "start", b"start", "start_ns", b"start_ns", "start_s", b"start_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rate", b"_rate", "_start_ns", b"_start_ns", "channels", b"channels", "rate", b"rate", "recording", b"recording", "start_ns", b"start_ns", "wait_for_subscribers", b"wait_for_subscribers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rate", b"_rate", "channels", b"channels", "clock_channel", b"clock_channel", "clock_hz", b"clock_hz", "end", b"end", "end_ns", b"end_ns", "end_s", b"end_s", "faults", b"faults", "laps", b"laps", "lockstep", b"lockstep", "loop", b"loop", "paused", b"paused", "prefix", b"prefix", "progress", b"progress", "rate", b"rate", "recording", b"recording", "rename", b"rename", "seed", b"seed", "start", b"start", "start_ns", b"start_ns", "start_s", b"start_s", "timestamps", b"timestamps", "triggers", b"triggers", "wait_for_subscribers", b"wait_for_subscribers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rate: _TypeAlias = _typing.Literal["rate"]  # noqa: Y015
     _WhichOneofArgType__rate: _TypeAlias = _typing.Literal["_rate", b"_rate"]  # noqa: Y015
-    _WhichOneofReturnType__start_ns: _TypeAlias = _typing.Literal["start_ns"]  # noqa: Y015
-    _WhichOneofArgType__start_ns: _TypeAlias = _typing.Literal["_start_ns", b"_start_ns"]  # noqa: Y015
+    _WhichOneofReturnType_end: _TypeAlias = _typing.Literal["end_ns", "end_s"]  # noqa: Y015
+    _WhichOneofArgType_end: _TypeAlias = _typing.Literal["end", b"end"]  # noqa: Y015
+    _WhichOneofReturnType_start: _TypeAlias = _typing.Literal["start_ns", "start_s"]  # noqa: Y015
+    _WhichOneofArgType_start: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rate) -> _WhichOneofReturnType__rate | None: ...
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__start_ns) -> _WhichOneofReturnType__start_ns | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_end) -> _WhichOneofReturnType_end | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_start) -> _WhichOneofReturnType_start | None: ...
 
 Global___ReplayJob: _TypeAlias = ReplayJob  # noqa: Y015
+
+@_typing.final
+class Fault(_message.Message):
+    """An alteration of what a replay publishes. docs/replay.md says which fields each type takes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Density(_message.Message):
+        """One point of a noise spectrum."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        HZ_FIELD_NUMBER: _builtins.int
+        DENSITY_FIELD_NUMBER: _builtins.int
+        hz: _builtins.float
+        """The frequency."""
+        density: _builtins.float
+        """The amplitude density there, in the field's unit over the square root of Hz."""
+        def __init__(
+            self,
+            *,
+            hz: _builtins.float = ...,
+            density: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["density", b"density", "hz", b"hz"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    START_NS_FIELD_NUMBER: _builtins.int
+    START_S_FIELD_NUMBER: _builtins.int
+    END_NS_FIELD_NUMBER: _builtins.int
+    END_S_FIELD_NUMBER: _builtins.int
+    DURATION_S_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    DELAY_US_FIELD_NUMBER: _builtins.int
+    JITTER_US_FIELD_NUMBER: _builtins.int
+    OFFSET_US_FIELD_NUMBER: _builtins.int
+    DRIFT_PPM_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
+    SIGMA_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    VELOCITY_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    OBJECT_ID_FIELD_NUMBER: _builtins.int
+    OBJECT_TYPE_FIELD_NUMBER: _builtins.int
+    DBC_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    FIELD_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
+    TRACE_CHANNEL_FIELD_NUMBER: _builtins.int
+    SPECTRUM_FIELD_NUMBER: _builtins.int
+    GAIN_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """Counts from 1 in each replay. 0: the next one."""
+    channel: _builtins.str
+    """A shell pattern for channel names, as recorded or as published."""
+    type: _builtins.str
+    """delay, jitter, clock_offset, clock_drift, drop, outage, freeze, duplicate, reorder, bit_flip,
+    z_zero, insert_points, blackout, noise, can_signal, remove_object, add_object or imu_noise.
+    """
+    start_ns: _builtins.int
+    """As a time."""
+    start_s: _builtins.float
+    """In seconds."""
+    end_ns: _builtins.int
+    """As a time."""
+    end_s: _builtins.float
+    """In seconds."""
+    duration_s: _builtins.float
+    """In seconds from its start, or from where the replay stands."""
+    seed: _builtins.int
+    """Absent: from the replay's seed and the id."""
+    probability: _builtins.float
+    """The chance that it strikes each sample. Absent: 1."""
+    delay_us: _builtins.float
+    """How much later a sample arrives, in recorded µs."""
+    jitter_us: _builtins.float
+    """A further delay, uniform from 0 to this."""
+    offset_us: _builtins.float
+    """What is added to time_ns, in µs."""
+    drift_ppm: _builtins.float
+    """How fast that offset grows, in µs a second."""
+    bits: _builtins.int
+    """How many bits of a payload are flipped."""
+    sigma: _builtins.float
+    """The standard deviation of a picture's noise, in its own units."""
+    points: _builtins.int
+    """How many points it has."""
+    object_id: _builtins.int
+    """The id of an OSI object."""
+    object_type: _builtins.str
+    """pedestrian, vehicle, animal or other."""
+    dbc: _builtins.str
+    """An attachment's name, or a path under the data folder. Empty: the recording's own DBC files."""
+    signal: _builtins.str
+    """SIGNAL, or MESSAGE.SIGNAL."""
+    value: _builtins.float
+    """The signal's physical value."""
+    field: _builtins.str
+    """The member of an IMU reading that gets the noise, such as accel."""
+    trace: _builtins.str
+    """A recording with noise in it: a name, or a path under the data folder."""
+    trace_channel: _builtins.str
+    """Its channel. Empty: its only one with that field."""
+    gain: _builtins.float
+    """What the noise is multiplied by."""
+    @_builtins.property
+    def position(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """x, y, z of an inserted body's centre when the fault begins, in m in the frame of the data."""
+
+    @_builtins.property
+    def size(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Its length, width and height, in m."""
+
+    @_builtins.property
+    def velocity(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Its velocity, in m/s."""
+
+    @_builtins.property
+    def spectrum(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault.Density]:
+        """In place of a trace: two or more points, by rising frequency, with straight lines between."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        channel: _builtins.str = ...,
+        type: _builtins.str = ...,
+        start_ns: _builtins.int = ...,
+        start_s: _builtins.float = ...,
+        end_ns: _builtins.int = ...,
+        end_s: _builtins.float = ...,
+        duration_s: _builtins.float = ...,
+        seed: _builtins.int | None = ...,
+        probability: _builtins.float | None = ...,
+        delay_us: _builtins.float | None = ...,
+        jitter_us: _builtins.float | None = ...,
+        offset_us: _builtins.float | None = ...,
+        drift_ppm: _builtins.float | None = ...,
+        bits: _builtins.int | None = ...,
+        sigma: _builtins.float | None = ...,
+        position: _abc.Iterable[_builtins.float] | None = ...,
+        size: _abc.Iterable[_builtins.float] | None = ...,
+        velocity: _abc.Iterable[_builtins.float] | None = ...,
+        points: _builtins.int | None = ...,
+        object_id: _builtins.int | None = ...,
+        object_type: _builtins.str = ...,
+        dbc: _builtins.str = ...,
+        signal: _builtins.str = ...,
+        value: _builtins.float | None = ...,
+        field: _builtins.str = ...,
+        trace: _builtins.str = ...,
+        trace_channel: _builtins.str = ...,
+        spectrum: _abc.Iterable[Global___Fault.Density] | None = ...,
+        gain: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_delay_us", b"_delay_us", "_drift_ppm", b"_drift_ppm", "_gain", b"_gain", "_jitter_us", b"_jitter_us", "_object_id", b"_object_id", "_offset_us", b"_offset_us", "_points", b"_points", "_probability", b"_probability", "_seed", b"_seed", "_sigma", b"_sigma", "_value", b"_value", "bits", b"bits", "delay_us", b"delay_us", "drift_ppm", b"drift_ppm", "duration_s", b"duration_s", "end", b"end", "end_ns", b"end_ns", "end_s", b"end_s", "gain", b"gain", "jitter_us", b"jitter_us", "object_id", b"object_id", "offset_us", b"offset_us", "points", b"points", "probability", b"probability", "seed", b"seed", "sigma", b"sigma", "start", b"start", "start_ns", b"start_ns", "start_s", b"start_s", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bits", b"_bits", "_delay_us", b"_delay_us", "_drift_ppm", b"_drift_ppm", "_gain", b"_gain", "_jitter_us", b"_jitter_us", "_object_id", b"_object_id", "_offset_us", b"_offset_us", "_points", b"_points", "_probability", b"_probability", "_seed", b"_seed", "_sigma", b"_sigma", "_value", b"_value", "bits", b"bits", "channel", b"channel", "dbc", b"dbc", "delay_us", b"delay_us", "drift_ppm", b"drift_ppm", "duration_s", b"duration_s", "end", b"end", "end_ns", b"end_ns", "end_s", b"end_s", "field", b"field", "gain", b"gain", "id", b"id", "jitter_us", b"jitter_us", "object_id", b"object_id", "object_type", b"object_type", "offset_us", b"offset_us", "points", b"points", "position", b"position", "probability", b"probability", "seed", b"seed", "sigma", b"sigma", "signal", b"signal", "size", b"size", "spectrum", b"spectrum", "start", b"start", "start_ns", b"start_ns", "start_s", b"start_s", "trace", b"trace", "trace_channel", b"trace_channel", "type", b"type", "value", b"value", "velocity", b"velocity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bits: _TypeAlias = _typing.Literal["bits"]  # noqa: Y015
+    _WhichOneofArgType__bits: _TypeAlias = _typing.Literal["_bits", b"_bits"]  # noqa: Y015
+    _WhichOneofReturnType__delay_us: _TypeAlias = _typing.Literal["delay_us"]  # noqa: Y015
+    _WhichOneofArgType__delay_us: _TypeAlias = _typing.Literal["_delay_us", b"_delay_us"]  # noqa: Y015
+    _WhichOneofReturnType__drift_ppm: _TypeAlias = _typing.Literal["drift_ppm"]  # noqa: Y015
+    _WhichOneofArgType__drift_ppm: _TypeAlias = _typing.Literal["_drift_ppm", b"_drift_ppm"]  # noqa: Y015
+    _WhichOneofReturnType__gain: _TypeAlias = _typing.Literal["gain"]  # noqa: Y015
+    _WhichOneofArgType__gain: _TypeAlias = _typing.Literal["_gain", b"_gain"]  # noqa: Y015
+    _WhichOneofReturnType__jitter_us: _TypeAlias = _typing.Literal["jitter_us"]  # noqa: Y015
+    _WhichOneofArgType__jitter_us: _TypeAlias = _typing.Literal["_jitter_us", b"_jitter_us"]  # noqa: Y015
+    _WhichOneofReturnType__object_id: _TypeAlias = _typing.Literal["object_id"]  # noqa: Y015
+    _WhichOneofArgType__object_id: _TypeAlias = _typing.Literal["_object_id", b"_object_id"]  # noqa: Y015
+    _WhichOneofReturnType__offset_us: _TypeAlias = _typing.Literal["offset_us"]  # noqa: Y015
+    _WhichOneofArgType__offset_us: _TypeAlias = _typing.Literal["_offset_us", b"_offset_us"]  # noqa: Y015
+    _WhichOneofReturnType__points: _TypeAlias = _typing.Literal["points"]  # noqa: Y015
+    _WhichOneofArgType__points: _TypeAlias = _typing.Literal["_points", b"_points"]  # noqa: Y015
+    _WhichOneofReturnType__probability: _TypeAlias = _typing.Literal["probability"]  # noqa: Y015
+    _WhichOneofArgType__probability: _TypeAlias = _typing.Literal["_probability", b"_probability"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__sigma: _TypeAlias = _typing.Literal["sigma"]  # noqa: Y015
+    _WhichOneofArgType__sigma: _TypeAlias = _typing.Literal["_sigma", b"_sigma"]  # noqa: Y015
+    _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
+    _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
+    _WhichOneofReturnType_end: _TypeAlias = _typing.Literal["end_ns", "end_s", "duration_s"]  # noqa: Y015
+    _WhichOneofArgType_end: _TypeAlias = _typing.Literal["end", b"end"]  # noqa: Y015
+    _WhichOneofReturnType_start: _TypeAlias = _typing.Literal["start_ns", "start_s"]  # noqa: Y015
+    _WhichOneofArgType_start: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bits) -> _WhichOneofReturnType__bits | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delay_us) -> _WhichOneofReturnType__delay_us | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drift_ppm) -> _WhichOneofReturnType__drift_ppm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gain) -> _WhichOneofReturnType__gain | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__jitter_us) -> _WhichOneofReturnType__jitter_us | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__object_id) -> _WhichOneofReturnType__object_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__offset_us) -> _WhichOneofReturnType__offset_us | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__points) -> _WhichOneofReturnType__points | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__probability) -> _WhichOneofReturnType__probability | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sigma) -> _WhichOneofReturnType__sigma | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value) -> _WhichOneofReturnType__value | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_end) -> _WhichOneofReturnType_end | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_start) -> _WhichOneofReturnType_start | None: ...
+
+Global___Fault: _TypeAlias = Fault  # noqa: Y015
+
+@_typing.final
+class Trigger(_message.Message):
+    """Something that a replay sets off at a moment of the recording, in each lap."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_NS_FIELD_NUMBER: _builtins.int
+    AT_S_FIELD_NUMBER: _builtins.int
+    MARK_FIELD_NUMBER: _builtins.int
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    UDP_FIELD_NUMBER: _builtins.int
+    SERIAL_FIELD_NUMBER: _builtins.int
+    PAYLOAD_FIELD_NUMBER: _builtins.int
+    PULSE_US_FIELD_NUMBER: _builtins.int
+    at_ns: _builtins.int
+    """As a time."""
+    at_s: _builtins.float
+    """In seconds."""
+    mark: _builtins.str
+    """At each event mark whose name fits this shell pattern."""
+    channel: _builtins.str
+    """Publishes the payload on this raw channel."""
+    udp: _builtins.str
+    """Sends the payload as a datagram to HOST:PORT."""
+    serial: _builtins.str
+    """Raises the RTS line of this serial port, such as /dev/ttyUSB0, on the service's host."""
+    payload: _builtins.str
+    """Text, sent as UTF-8. Empty: the mark's name, or "trigger"."""
+    pulse_us: _builtins.float
+    """How long RTS stays raised, up to a second. 0: 1,000 µs."""
+    def __init__(
+        self,
+        *,
+        at_ns: _builtins.int = ...,
+        at_s: _builtins.float = ...,
+        mark: _builtins.str = ...,
+        channel: _builtins.str = ...,
+        udp: _builtins.str = ...,
+        serial: _builtins.str = ...,
+        payload: _builtins.str = ...,
+        pulse_us: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "at_ns", b"at_ns", "at_s", b"at_s", "channel", b"channel", "mark", b"mark", "serial", b"serial", "udp", b"udp", "when", b"when"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "at_ns", b"at_ns", "at_s", b"at_s", "channel", b"channel", "mark", b"mark", "payload", b"payload", "pulse_us", b"pulse_us", "serial", b"serial", "udp", b"udp", "when", b"when"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["channel", "udp", "serial"]  # noqa: Y015
+    _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
+    _WhichOneofReturnType_when: _TypeAlias = _typing.Literal["at_ns", "at_s", "mark"]  # noqa: Y015
+    _WhichOneofArgType_when: _TypeAlias = _typing.Literal["when", b"when"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_when) -> _WhichOneofReturnType_when | None: ...
+
+Global___Trigger: _TypeAlias = Trigger  # noqa: Y015
+
+@_typing.final
+class ReplayStatus(_message.Message):
+    """Where a running replay stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    RECORDING_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    POSITION_NS_FIELD_NUMBER: _builtins.int
+    POSITION_S_FIELD_NUMBER: _builtins.int
+    START_S_FIELD_NUMBER: _builtins.int
+    END_S_FIELD_NUMBER: _builtins.int
+    LAP_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its job's name."""
+    recording: _builtins.str
+    """As the job gives it."""
+    paused: _builtins.bool
+    """Whether it is paused."""
+    rate: _builtins.float
+    """Infinity for unlimited."""
+    position_ns: _builtins.int
+    """How far it has sent, as a time."""
+    position_s: _builtins.float
+    """The same in seconds."""
+    start_s: _builtins.float
+    """Where a lap begins."""
+    end_s: _builtins.float
+    """Where a lap ends."""
+    lap: _builtins.int
+    """How many laps it has completed."""
+    message: _builtins.str
+    """What it waits for or leaves out, for people."""
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault]:
+        """The faults in force, with their windows as times."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        recording: _builtins.str = ...,
+        paused: _builtins.bool = ...,
+        rate: _builtins.float = ...,
+        position_ns: _builtins.int = ...,
+        position_s: _builtins.float = ...,
+        start_s: _builtins.float = ...,
+        end_s: _builtins.float = ...,
+        lap: _builtins.int = ...,
+        faults: _abc.Iterable[Global___Fault] | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_s", b"end_s", "faults", b"faults", "lap", b"lap", "message", b"message", "name", b"name", "paused", b"paused", "position_ns", b"position_ns", "position_s", b"position_s", "rate", b"rate", "recording", b"recording", "start_s", b"start_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplayStatus: _TypeAlias = ReplayStatus  # noqa: Y015
+
+@_typing.final
+class ReplayReport(_message.Message):
+    """What a replay did, and how well it kept time. It claims conformance to no standard."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Channel(_message.Message):
+        """One channel."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        SAMPLES_FIELD_NUMBER: _builtins.int
+        MEASURED_FIELD_NUMBER: _builtins.int
+        P50_US_FIELD_NUMBER: _builtins.int
+        P99_US_FIELD_NUMBER: _builtins.int
+        MAX_US_FIELD_NUMBER: _builtins.int
+        PHASE_US_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """As published."""
+        samples: _builtins.int
+        """How many samples were published."""
+        measured: _builtins.int
+        """How many of them had their lateness measured in a subscriber, summed over subscribers. The
+        lateness with which they reached the bus counts in any case.
+        """
+        p50_us: _builtins.float
+        """The median lateness. Absent, as are the next three, where no sample had a due time."""
+        p99_us: _builtins.float
+        """The 99th percentile."""
+        max_us: _builtins.float
+        """The greatest."""
+        phase_us: _builtins.float
+        """Its median less the least median of any channel."""
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            samples: _builtins.int = ...,
+            measured: _builtins.int = ...,
+            p50_us: _builtins.float | None = ...,
+            p99_us: _builtins.float | None = ...,
+            max_us: _builtins.float | None = ...,
+            phase_us: _builtins.float | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_max_us", b"_max_us", "_p50_us", b"_p50_us", "_p99_us", b"_p99_us", "_phase_us", b"_phase_us", "max_us", b"max_us", "p50_us", b"p50_us", "p99_us", b"p99_us", "phase_us", b"phase_us"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_us", b"_max_us", "_p50_us", b"_p50_us", "_p99_us", b"_p99_us", "_phase_us", b"_phase_us", "max_us", b"max_us", "measured", b"measured", "name", b"name", "p50_us", b"p50_us", "p99_us", b"p99_us", "phase_us", b"phase_us", "samples", b"samples"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__max_us: _TypeAlias = _typing.Literal["max_us"]  # noqa: Y015
+        _WhichOneofArgType__max_us: _TypeAlias = _typing.Literal["_max_us", b"_max_us"]  # noqa: Y015
+        _WhichOneofReturnType__p50_us: _TypeAlias = _typing.Literal["p50_us"]  # noqa: Y015
+        _WhichOneofArgType__p50_us: _TypeAlias = _typing.Literal["_p50_us", b"_p50_us"]  # noqa: Y015
+        _WhichOneofReturnType__p99_us: _TypeAlias = _typing.Literal["p99_us"]  # noqa: Y015
+        _WhichOneofArgType__p99_us: _TypeAlias = _typing.Literal["_p99_us", b"_p99_us"]  # noqa: Y015
+        _WhichOneofReturnType__phase_us: _TypeAlias = _typing.Literal["phase_us"]  # noqa: Y015
+        _WhichOneofArgType__phase_us: _TypeAlias = _typing.Literal["_phase_us", b"_phase_us"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__max_us) -> _WhichOneofReturnType__max_us | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__p50_us) -> _WhichOneofReturnType__p50_us | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__p99_us) -> _WhichOneofReturnType__p99_us | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__phase_us) -> _WhichOneofReturnType__phase_us | None: ...
+
+    @_typing.final
+    class Injection(_message.Message):
+        """One fault."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        FAULT_FIELD_NUMBER: _builtins.int
+        SAMPLES_FIELD_NUMBER: _builtins.int
+        ADDED_S_FIELD_NUMBER: _builtins.int
+        REMOVED_S_FIELD_NUMBER: _builtins.int
+        samples: _builtins.int
+        """How many samples it struck."""
+        added_s: _builtins.float
+        """Where the replay stood when it was added. Absent: it was there from the start."""
+        removed_s: _builtins.float
+        """Where the replay stood when it was removed."""
+        @_builtins.property
+        def fault(self) -> Global___Fault:
+            """With its window as times, and its seed."""
+
+        def __init__(
+            self,
+            *,
+            fault: Global___Fault | None = ...,
+            samples: _builtins.int = ...,
+            added_s: _builtins.float | None = ...,
+            removed_s: _builtins.float | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_added_s", b"_added_s", "_removed_s", b"_removed_s", "added_s", b"added_s", "fault", b"fault", "removed_s", b"removed_s"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_added_s", b"_added_s", "_removed_s", b"_removed_s", "added_s", b"added_s", "fault", b"fault", "removed_s", b"removed_s", "samples", b"samples"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__added_s: _TypeAlias = _typing.Literal["added_s"]  # noqa: Y015
+        _WhichOneofArgType__added_s: _TypeAlias = _typing.Literal["_added_s", b"_added_s"]  # noqa: Y015
+        _WhichOneofReturnType__removed_s: _TypeAlias = _typing.Literal["removed_s"]  # noqa: Y015
+        _WhichOneofArgType__removed_s: _TypeAlias = _typing.Literal["_removed_s", b"_removed_s"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__added_s) -> _WhichOneofReturnType__added_s | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__removed_s) -> _WhichOneofReturnType__removed_s | None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    RECORDING_FIELD_NUMBER: _builtins.int
+    SEALS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    LOCKSTEP_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    PHASE_ERROR_US_FIELD_NUMBER: _builtins.int
+    TOLERANCE_US_FIELD_NUMBER: _builtins.int
+    SLOWED_S_FIELD_NUMBER: _builtins.int
+    SKIPPED_S_FIELD_NUMBER: _builtins.int
+    TRIGGERS_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The job's name."""
+    recording: _builtins.str
+    """As the job gives it."""
+    seed: _builtins.int
+    """The job's seed."""
+    lockstep: _builtins.bool
+    """Whether it ran in lockstep."""
+    phase_error_us: _builtins.float
+    """The greatest phase_us of any channel."""
+    tolerance_us: _builtins.float
+    """1.5 times the finest clock accuracy that a replayed channel declares, or else 1,000."""
+    slowed_s: _builtins.float
+    """How much longer it took than its rate allows."""
+    skipped_s: _builtins.float
+    """Silences that were not waited out."""
+    triggers: _builtins.int
+    """How many triggers were set off."""
+    verdict: _builtins.str
+    """"pass", "fail", or "untimed" where nothing failed and no sample had a due time."""
+    file: _builtins.str
+    """Where it is stored as JSON, once the run has ended."""
+    @_builtins.property
+    def seals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The SHA-256 that each segment states, in hex; empty for one without. It is not recomputed."""
+
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReplayReport.Injection]:
+        """In the order in which they were added."""
+
+    @_builtins.property
+    def channels(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReplayReport.Channel]:
+        """Sorted by name."""
+
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why it is "fail", for people."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        recording: _builtins.str = ...,
+        seals: _abc.Iterable[_builtins.str] | None = ...,
+        seed: _builtins.int = ...,
+        lockstep: _builtins.bool = ...,
+        faults: _abc.Iterable[Global___ReplayReport.Injection] | None = ...,
+        channels: _abc.Iterable[Global___ReplayReport.Channel] | None = ...,
+        phase_error_us: _builtins.float = ...,
+        tolerance_us: _builtins.float = ...,
+        slowed_s: _builtins.float = ...,
+        skipped_s: _builtins.float = ...,
+        triggers: _builtins.int = ...,
+        verdict: _builtins.str = ...,
+        failures: _abc.Iterable[_builtins.str] | None = ...,
+        file: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "failures", b"failures", "faults", b"faults", "file", b"file", "lockstep", b"lockstep", "name", b"name", "phase_error_us", b"phase_error_us", "recording", b"recording", "seals", b"seals", "seed", b"seed", "skipped_s", b"skipped_s", "slowed_s", b"slowed_s", "tolerance_us", b"tolerance_us", "triggers", b"triggers", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplayReport: _TypeAlias = ReplayReport  # noqa: Y015
+
+@_typing.final
+class ListReplaysRequest(_message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListReplaysRequest: _TypeAlias = ListReplaysRequest  # noqa: Y015
+
+@_typing.final
+class ListReplaysResponse(_message.Message):
+    """The replays that run now."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLAYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def replays(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReplayStatus]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        replays: _abc.Iterable[Global___ReplayStatus] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["replays", b"replays"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListReplaysResponse: _TypeAlias = ListReplaysResponse  # noqa: Y015
+
+@_typing.final
+class ControlReplayRequest(_message.Message):
+    """Handled in the order of its fields. With none but the name, it only asks for the status."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Step(_message.Message):
+        """Pauses, and sends the next samples at once."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        COUNT_FIELD_NUMBER: _builtins.int
+        CHANNEL_FIELD_NUMBER: _builtins.int
+        count: _builtins.int
+        """How many. 0: one."""
+        channel: _builtins.str
+        """A shell pattern for published names. Only these count, and the others on the way go too."""
+        def __init__(
+            self,
+            *,
+            count: _builtins.int = ...,
+            channel: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "count", b"count"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    TO_NS_FIELD_NUMBER: _builtins.int
+    TO_S_FIELD_NUMBER: _builtins.int
+    BY_S_FIELD_NUMBER: _builtins.int
+    TO_MARK_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The replay."""
+    paused: _builtins.bool
+    """True to pause, false to go on."""
+    rate: _builtins.float
+    """From 0.1 to 10, or infinity."""
+    to_ns: _builtins.int
+    """As a time."""
+    to_s: _builtins.float
+    """In seconds."""
+    by_s: _builtins.float
+    """In seconds from where it stands, as far as the replay's range goes."""
+    to_mark: _builtins.str
+    """The first event mark whose name fits this shell pattern."""
+    @_builtins.property
+    def step(self) -> Global___ControlReplayRequest.Step:
+        """Samples to send while paused."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        paused: _builtins.bool | None = ...,
+        rate: _builtins.float | None = ...,
+        to_ns: _builtins.int = ...,
+        to_s: _builtins.float = ...,
+        by_s: _builtins.float = ...,
+        to_mark: _builtins.str = ...,
+        step: Global___ControlReplayRequest.Step | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "_rate", b"_rate", "by_s", b"by_s", "paused", b"paused", "rate", b"rate", "seek", b"seek", "step", b"step", "to_mark", b"to_mark", "to_ns", b"to_ns", "to_s", b"to_s"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_paused", b"_paused", "_rate", b"_rate", "by_s", b"by_s", "name", b"name", "paused", b"paused", "rate", b"rate", "seek", b"seek", "step", b"step", "to_mark", b"to_mark", "to_ns", b"to_ns", "to_s", b"to_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__paused: _TypeAlias = _typing.Literal["paused"]  # noqa: Y015
+    _WhichOneofArgType__paused: _TypeAlias = _typing.Literal["_paused", b"_paused"]  # noqa: Y015
+    _WhichOneofReturnType__rate: _TypeAlias = _typing.Literal["rate"]  # noqa: Y015
+    _WhichOneofArgType__rate: _TypeAlias = _typing.Literal["_rate", b"_rate"]  # noqa: Y015
+    _WhichOneofReturnType_seek: _TypeAlias = _typing.Literal["to_ns", "to_s", "by_s", "to_mark"]  # noqa: Y015
+    _WhichOneofArgType_seek: _TypeAlias = _typing.Literal["seek", b"seek"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__paused) -> _WhichOneofReturnType__paused | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rate) -> _WhichOneofReturnType__rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_seek) -> _WhichOneofReturnType_seek | None: ...
+
+Global___ControlReplayRequest: _TypeAlias = ControlReplayRequest  # noqa: Y015
+
+@_typing.final
+class ControlReplayResponse(_message.Message):
+    """A replay after a change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___ReplayStatus:
+        """Where it stands."""
+
+    def __init__(
+        self,
+        *,
+        status: Global___ReplayStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ControlReplayResponse: _TypeAlias = ControlReplayResponse  # noqa: Y015
+
+@_typing.final
+class AddFaultRequest(_message.Message):
+    """Adds a fault. One that does not fit every channel that it names is refused."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The replay."""
+    @_builtins.property
+    def fault(self) -> Global___Fault:
+        """The fault."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        fault: Global___Fault | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddFaultRequest: _TypeAlias = AddFaultRequest  # noqa: Y015
+
+@_typing.final
+class AddFaultResponse(_message.Message):
+    """A fault that is in force."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def fault(self) -> Global___Fault:
+        """With its id, its seed, and its window as times."""
+
+    def __init__(
+        self,
+        *,
+        fault: Global___Fault | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddFaultResponse: _TypeAlias = AddFaultResponse  # noqa: Y015
+
+@_typing.final
+class RemoveFaultRequest(_message.Message):
+    """Removes faults. Samples that they have delayed still arrive."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The replay."""
+    id: _builtins.int
+    """The fault. Absent: all."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        id: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "id", b"id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__id: _TypeAlias = _typing.Literal["id"]  # noqa: Y015
+    _WhichOneofArgType__id: _TypeAlias = _typing.Literal["_id", b"_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__id) -> _WhichOneofReturnType__id | None: ...
+
+Global___RemoveFaultRequest: _TypeAlias = RemoveFaultRequest  # noqa: Y015
+
+@_typing.final
+class RemoveFaultResponse(_message.Message):
+    """A replay without those faults."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___ReplayStatus:
+        """Where it stands."""
+
+    def __init__(
+        self,
+        *,
+        status: Global___ReplayStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveFaultResponse: _TypeAlias = RemoveFaultResponse  # noqa: Y015
+
+@_typing.final
+class GetReportRequest(_message.Message):
+    """Asks for a report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The replay. Empty: the one that runs, or else the last that has ended."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReportRequest: _TypeAlias = GetReportRequest  # noqa: Y015
+
+@_typing.final
+class GetReportResponse(_message.Message):
+    """A report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def report(self) -> Global___ReplayReport:
+        """So far, if the replay still runs."""
+
+    def __init__(
+        self,
+        *,
+        report: Global___ReplayReport | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReportResponse: _TypeAlias = GetReportResponse  # noqa: Y015

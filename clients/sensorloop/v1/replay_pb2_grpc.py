@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from sensorloop.v1 import replay_pb2 as sensorloop_dot_v1_dot_replay__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -22,3 +23,267 @@ if _version_not_supported:
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
+
+
+class ReplayServiceStub:
+    """Steers running replays. JobService starts and stops them. Every request names its replay, and can
+    leave the name empty while only one runs.
+
+    A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
+    a time on the recording's timeline, which is the first clock that it met.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.ListReplays = channel.unary_unary(
+                '/sensorloop.v1.ReplayService/ListReplays',
+                request_serializer=sensorloop_dot_v1_dot_replay__pb2.ListReplaysRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_replay__pb2.ListReplaysResponse.FromString,
+                _registered_method=True)
+        self.ControlReplay = channel.unary_unary(
+                '/sensorloop.v1.ReplayService/ControlReplay',
+                request_serializer=sensorloop_dot_v1_dot_replay__pb2.ControlReplayRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_replay__pb2.ControlReplayResponse.FromString,
+                _registered_method=True)
+        self.AddFault = channel.unary_unary(
+                '/sensorloop.v1.ReplayService/AddFault',
+                request_serializer=sensorloop_dot_v1_dot_replay__pb2.AddFaultRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_replay__pb2.AddFaultResponse.FromString,
+                _registered_method=True)
+        self.RemoveFault = channel.unary_unary(
+                '/sensorloop.v1.ReplayService/RemoveFault',
+                request_serializer=sensorloop_dot_v1_dot_replay__pb2.RemoveFaultRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_replay__pb2.RemoveFaultResponse.FromString,
+                _registered_method=True)
+        self.GetReport = channel.unary_unary(
+                '/sensorloop.v1.ReplayService/GetReport',
+                request_serializer=sensorloop_dot_v1_dot_replay__pb2.GetReportRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_replay__pb2.GetReportResponse.FromString,
+                _registered_method=True)
+
+
+class ReplayServiceServicer:
+    """Steers running replays. JobService starts and stops them. Every request names its replay, and can
+    leave the name empty while only one runs.
+
+    A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
+    a time on the recording's timeline, which is the first clock that it met.
+    """
+
+    def ListReplays(self, request, context):
+        """Lists the running replays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ControlReplay(self, request, context):
+        """Pauses, resumes, steps, seeks or changes the rate. What was sent ahead plays out first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddFault(self, request, context):
+        """Adds a fault, from the first sample that has not been sent ahead.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveFault(self, request, context):
+        """Removes one fault, or all.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReport(self, request, context):
+        """Gives the report of a running replay, or of one of the last 100 that have ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ReplayServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'ListReplays': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListReplays,
+                    request_deserializer=sensorloop_dot_v1_dot_replay__pb2.ListReplaysRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_replay__pb2.ListReplaysResponse.SerializeToString,
+            ),
+            'ControlReplay': grpc.unary_unary_rpc_method_handler(
+                    servicer.ControlReplay,
+                    request_deserializer=sensorloop_dot_v1_dot_replay__pb2.ControlReplayRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_replay__pb2.ControlReplayResponse.SerializeToString,
+            ),
+            'AddFault': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddFault,
+                    request_deserializer=sensorloop_dot_v1_dot_replay__pb2.AddFaultRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_replay__pb2.AddFaultResponse.SerializeToString,
+            ),
+            'RemoveFault': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveFault,
+                    request_deserializer=sensorloop_dot_v1_dot_replay__pb2.RemoveFaultRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_replay__pb2.RemoveFaultResponse.SerializeToString,
+            ),
+            'GetReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReport,
+                    request_deserializer=sensorloop_dot_v1_dot_replay__pb2.GetReportRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_replay__pb2.GetReportResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'sensorloop.v1.ReplayService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('sensorloop.v1.ReplayService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class ReplayService:
+    """Steers running replays. JobService starts and stops them. Every request names its replay, and can
+    leave the name empty while only one runs.
+
+    A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
+    a time on the recording's timeline, which is the first clock that it met.
+    """
+
+    @staticmethod
+    def ListReplays(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.ReplayService/ListReplays',
+            sensorloop_dot_v1_dot_replay__pb2.ListReplaysRequest.SerializeToString,
+            sensorloop_dot_v1_dot_replay__pb2.ListReplaysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ControlReplay(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.ReplayService/ControlReplay',
+            sensorloop_dot_v1_dot_replay__pb2.ControlReplayRequest.SerializeToString,
+            sensorloop_dot_v1_dot_replay__pb2.ControlReplayResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddFault(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.ReplayService/AddFault',
+            sensorloop_dot_v1_dot_replay__pb2.AddFaultRequest.SerializeToString,
+            sensorloop_dot_v1_dot_replay__pb2.AddFaultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveFault(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.ReplayService/RemoveFault',
+            sensorloop_dot_v1_dot_replay__pb2.RemoveFaultRequest.SerializeToString,
+            sensorloop_dot_v1_dot_replay__pb2.RemoveFaultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.ReplayService/GetReport',
+            sensorloop_dot_v1_dot_replay__pb2.GetReportRequest.SerializeToString,
+            sensorloop_dot_v1_dot_replay__pb2.GetReportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

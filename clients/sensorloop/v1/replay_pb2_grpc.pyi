@@ -5,9 +5,16 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from sensorloop.v1 import replay_pb2 as _replay_pb2
 import abc as _abc_1
 import grpc as _grpc
+import sys
 import typing as _typing
+
+if sys.version_info >= (3, 11):
+    from typing import Self as _Self
+else:
+    from typing_extensions import Self as _Self
 
 _T = _typing.TypeVar("_T")
 
@@ -18,3 +25,97 @@ class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ig
 
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
+
+class ReplayServiceStub:
+    """Steers running replays. JobService starts and stops them. Every request names its replay, and can
+    leave the name empty while only one runs.
+
+    A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
+    a time on the recording's timeline, which is the first clock that it met.
+    """
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> ReplayServiceAsyncStub: ...
+    ListReplays: _grpc.UnaryUnaryMultiCallable[_replay_pb2.ListReplaysRequest, _replay_pb2.ListReplaysResponse]
+    """Lists the running replays."""
+    ControlReplay: _grpc.UnaryUnaryMultiCallable[_replay_pb2.ControlReplayRequest, _replay_pb2.ControlReplayResponse]
+    """Pauses, resumes, steps, seeks or changes the rate. What was sent ahead plays out first."""
+    AddFault: _grpc.UnaryUnaryMultiCallable[_replay_pb2.AddFaultRequest, _replay_pb2.AddFaultResponse]
+    """Adds a fault, from the first sample that has not been sent ahead."""
+    RemoveFault: _grpc.UnaryUnaryMultiCallable[_replay_pb2.RemoveFaultRequest, _replay_pb2.RemoveFaultResponse]
+    """Removes one fault, or all."""
+    GetReport: _grpc.UnaryUnaryMultiCallable[_replay_pb2.GetReportRequest, _replay_pb2.GetReportResponse]
+    """Gives the report of a running replay, or of one of the last 100 that have ended."""
+
+@_typing.type_check_only
+class ReplayServiceAsyncStub(ReplayServiceStub):
+    """Steers running replays. JobService starts and stops them. Every request names its replay, and can
+    leave the name empty while only one runs.
+
+    A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
+    a time on the recording's timeline, which is the first clock that it met.
+    """
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    ListReplays: _aio.UnaryUnaryMultiCallable[_replay_pb2.ListReplaysRequest, _replay_pb2.ListReplaysResponse]  # type: ignore[assignment]
+    """Lists the running replays."""
+    ControlReplay: _aio.UnaryUnaryMultiCallable[_replay_pb2.ControlReplayRequest, _replay_pb2.ControlReplayResponse]  # type: ignore[assignment]
+    """Pauses, resumes, steps, seeks or changes the rate. What was sent ahead plays out first."""
+    AddFault: _aio.UnaryUnaryMultiCallable[_replay_pb2.AddFaultRequest, _replay_pb2.AddFaultResponse]  # type: ignore[assignment]
+    """Adds a fault, from the first sample that has not been sent ahead."""
+    RemoveFault: _aio.UnaryUnaryMultiCallable[_replay_pb2.RemoveFaultRequest, _replay_pb2.RemoveFaultResponse]  # type: ignore[assignment]
+    """Removes one fault, or all."""
+    GetReport: _aio.UnaryUnaryMultiCallable[_replay_pb2.GetReportRequest, _replay_pb2.GetReportResponse]  # type: ignore[assignment]
+    """Gives the report of a running replay, or of one of the last 100 that have ended."""
+
+class ReplayServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Steers running replays. JobService starts and stops them. Every request names its replay, and can
+    leave the name empty while only one runs.
+
+    A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
+    a time on the recording's timeline, which is the first clock that it met.
+    """
+
+    @_abc_1.abstractmethod
+    def ListReplays(
+        self,
+        request: _replay_pb2.ListReplaysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.ListReplaysResponse, _abc.Awaitable[_replay_pb2.ListReplaysResponse]]:
+        """Lists the running replays."""
+
+    @_abc_1.abstractmethod
+    def ControlReplay(
+        self,
+        request: _replay_pb2.ControlReplayRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.ControlReplayResponse, _abc.Awaitable[_replay_pb2.ControlReplayResponse]]:
+        """Pauses, resumes, steps, seeks or changes the rate. What was sent ahead plays out first."""
+
+    @_abc_1.abstractmethod
+    def AddFault(
+        self,
+        request: _replay_pb2.AddFaultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.AddFaultResponse, _abc.Awaitable[_replay_pb2.AddFaultResponse]]:
+        """Adds a fault, from the first sample that has not been sent ahead."""
+
+    @_abc_1.abstractmethod
+    def RemoveFault(
+        self,
+        request: _replay_pb2.RemoveFaultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.RemoveFaultResponse, _abc.Awaitable[_replay_pb2.RemoveFaultResponse]]:
+        """Removes one fault, or all."""
+
+    @_abc_1.abstractmethod
+    def GetReport(
+        self,
+        request: _replay_pb2.GetReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.GetReportResponse, _abc.Awaitable[_replay_pb2.GetReportResponse]]:
+        """Gives the report of a running replay, or of one of the last 100 that have ended."""
+
+def add_ReplayServiceServicer_to_server(servicer: ReplayServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
