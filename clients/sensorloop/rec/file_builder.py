@@ -67,6 +67,10 @@ class FileBuilder:
         self._begin()
         self._small(Type.GAP, number, time_ns, rec.U64.pack(count), count)
 
+    def annotation(self, kind: Type, host_ns: int, body: bytes) -> None:
+        self._begin()
+        self._small(kind, NO_CHANNEL, host_ns, body)
+
     def flush(self) -> threading.Event:
         """An event that is set when all blocks so far are on the disk."""
         self._begin()

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,7 @@ from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
+from sensorloop.rec.annotations import Attachment, Mark, parse_attachment, parse_mark
 from sensorloop.rec.format import NO_CHANNEL, BlockFlag, Type
 from sensorloop.rec.index import Entries
 from sensorloop.rec.mapped import segment_paths
@@ -47,7 +49,8 @@ class Recording:
     tested as it is read: damage raises `DamagedError`, and never gives a wrong payload.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], key: bytes | None = None) -> None:
+        """`key` opens an encrypted recording. By default it is taken from the environment."""
         self.path = Path(path)
         self.segments = [Segment(file) for file in segment_paths(self.path)]
         self._offsets: dict[str, int] = {}
@@ -79,6 +82,24 @@ class Recording:
                     total.start_ns = low if total.start_ns is None else min(total.start_ns, low)
                     total.end_ns = high if total.end_ns is None else max(total.end_ns, high)
         return list(totals.values())
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        """The events, in time order."""
+        offset = next(iter(self._offsets.values()), 0)
+
+        def parse(body: memoryview, host_ns: int) -> Mark:
+            name, details, _ = parse_mark(body)
+            return Mark(name, host_ns, host_ns - offset, details)
+
+        marks = (m for s in self._open_segments() for m in s.annotations(Type.MARK, parse))
+        return sorted(marks, key=lambda mark: mark.time_ns)
+
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        """In the order in which they were attached."""
+        segments = self._open_segments()
+        return [a for s in segments for a in s.annotations(Type.ATTACHMENT, parse_attachment)]
 
     def interruptions(self) -> list[int]:
         """The host times by which samples may have been lost, in numbers that nobody knows."""

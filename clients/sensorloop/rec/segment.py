@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from struct import error as StructError
+from typing import TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,6 +20,8 @@ from sensorloop.rec.index import Entries
 from sensorloop.rec.mapped import map_file, read_header
 from sensorloop.rec.scan import Unsound, last_marker, scan
 from sensorloop.v1 import channel_pb2
+
+T = TypeVar("T")
 
 # Stands for the index block that the last blocks of an unclosed file do not have yet.
 _TAIL = 0
@@ -60,6 +63,14 @@ class Segment:
                 for size in set(rows[:, SIZE].tolist()):
                     channel.check_size(size)
         return Batch.packed(channel, rows, payloads)
+
+    def annotations(self, kind: Type, parse: Callable[[memoryview, int], T]) -> Iterator[T]:
+        """What `parse` makes of the body and the timestamp of each such block."""
+        for offset in self.entries(lambda e: e["type"] == kind)["offset"].tolist():
+            with self._reading(offset):
+                block = self._block(offset, kind)
+                parsed = parse(block.body, block.time_ns)
+            yield parsed
 
     def _block(self, offset: int, kind: Type) -> Block:
         block = rec.read_block(self._data, offset)

@@ -18,9 +18,10 @@ from sensorloop.batch import ARRIVAL, COLUMNS, PUBLISH, TIME, Batch, interleave
 from sensorloop.channel import CLOCKS, Channel
 from sensorloop.errors import ConflictError, Error, InvalidError, StorageError, file_errors
 from sensorloop.payload import as_time
+from sensorloop.rec import annotations
 from sensorloop.rec.disk import Appender
 from sensorloop.rec.file_builder import FileBuilder
-from sensorloop.rec.format import MAX_BLOCK_SAMPLES, NO_CHANNEL, SYNC_SOURCES
+from sensorloop.rec.format import MAX_BLOCK_SAMPLES, NO_CHANNEL, SYNC_SOURCES, Type
 from sensorloop.rec.seal import Sealer
 from sensorloop.rec.shield import Shield
 from sensorloop.sender import BATCH_BYTES, LARGE_BYTES, Sender, Sink
@@ -123,6 +124,19 @@ class Writer(Sink):
     def interruption(self) -> None:
         """Notes that samples may have been lost by now, of which nobody knows the number."""
         self._do(lambda: self._file.gap(NO_CHANNEL, 0, time.time_ns()))
+
+    def mark(self, name: str, host_time_ns: int | None = None, **details: Any) -> None:
+        """Notes an event, which by default is now. `details` are anything that JSON can hold."""
+        at = time.time_ns() if host_time_ns is None else as_time("host_time_ns", host_time_ns)
+        body = annotations.mark_body(name, details, None)
+        self._do(lambda: self._file.annotation(Type.MARK, at, body))
+
+    def attach(
+        self, name: str, content: bytes, media_type: str = "application/octet-stream"
+    ) -> None:
+        """Stores a file with the samples, such as a DBC."""
+        body = annotations.attachment_body(name, media_type, content)
+        self._do(lambda: self._file.annotation(Type.ATTACHMENT, time.time_ns(), body))
 
     def relate_clock(self, clock: str, time_ns: int, host_ns: int) -> None:
         """Says, before the clock's first sample, that it read `time_ns` at the host's `host_ns`.
