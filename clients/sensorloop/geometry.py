@@ -6,9 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sensorloop.errors import InvalidError
+
 Floats = NDArray[np.float64]
 
 _CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
+_NED_TO_ENU = np.array([[0.0, 1, 0], [1, 0, 0], [0, 0, -1]])
+_FRD_TO_FLU = np.diag([1.0, -1, -1])
 
 
 def rotation_of(angles: ArrayLike) -> Floats:
@@ -39,11 +43,40 @@ def angles_of(rotation: Floats) -> Floats:
     return np.stack([roll, np.arctan2(-rotation[..., 2, 0], level), yaw], axis=-1)
 
 
-def angular_velocity(angles: Floats, rates: Floats) -> Floats:
-    """The vector, in the parent frame, for the rates of change of roll, pitch and yaw."""
-    _, pitch, yaw = angles
-    axes = rotation_of((0, pitch, yaw))
-    return np.asarray(rates[0] * axes[:, 0] + rates[1] * axes[:, 1] + (0, 0, rates[2]))
+def quaternion_to_angles(*, w: ArrayLike, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Floats:
+    """(..., 3) roll, pitch, yaw for Hamilton quaternions of any length, from body to world.
+
+    The parts go by name, since ROS puts w last and AirSim puts it first.
+    """
+    parts = np.array(np.broadcast_arrays(w, x, y, z), np.float64)
+    length = np.linalg.norm(parts, axis=0)
+    if not (np.isfinite(length) & (length > 0)).all():
+        raise InvalidError("a quaternion has to be finite, and not all zeros")
+    a, b, c, d = parts / length
+    rows = (
+        (1 - 2 * (c * c + d * d), 2 * (b * c - a * d), 2 * (b * d + a * c)),
+        (2 * (b * c + a * d), 1 - 2 * (b * b + d * d), 2 * (c * d - a * b)),
+        (2 * (b * d - a * c), 2 * (c * d + a * b), 1 - 2 * (b * b + c * c)),
+    )
+    return angles_of(np.moveaxis(np.array(rows), (0, 1), (-2, -1)))
+
+
+def rear_axle_to_centre(
+    rear_axle: ArrayLike, angles: ArrayLike, bbcenter_to_rear: ArrayLike
+) -> Floats:
+    """(..., 3) OSI positions of vehicles, from where the centres of their rear axles are."""
+    offset = np.einsum("...ij,...j->...i", rotation_of(angles), np.asarray(bbcenter_to_rear))
+    return np.asarray(np.asarray(rear_axle, np.float64) - offset)
+
+
+def ned_to_enu(vectors: ArrayLike) -> Floats:
+    """(..., 3) north, east, down to east, north, up, or back: positions, velocities and so on."""
+    return np.asarray(np.asarray(vectors, np.float64) @ _NED_TO_ENU)
+
+
+def ned_to_enu_angles(angles: ArrayLike) -> Floats:
+    """(..., 3) roll, pitch, yaw of a forward-right-down body in NED to OSI's in ENU, or back."""
+    return angles_of(_NED_TO_ENU @ rotation_of(angles) @ _FRD_TO_FLU)
 
 
 class Pose(NamedTuple):

@@ -23,8 +23,9 @@ class CameraSession:
             self._context.note(f"{sample.channel} went to software: {packet.backend.detail}")
         return [Result(packet.channel, packet.payload, Flag.KEYFRAME if packet.keyframe else 0)]
 
-    def close(self) -> None:
+    def close(self) -> list[Result]:
         self._stream.close()
+        return []
 
 
 def start(encoder: Encoder, context: JobContext) -> Transform:

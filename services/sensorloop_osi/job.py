@@ -1,18 +1,135 @@
 """Sensing a channel on the bus."""
 
-from sensorloop.channel import checked_name
-from sensorloop_osi.rig import sensors_of
-from sensorloop_osi.sessions import ChannelSession
+from contextlib import suppress
+from pathlib import Path
+
+from osi3.osi_sensordata_pb2 import SensorData
+from osi3.osi_sensorview_pb2 import SensorView
+
+from sensorloop.channel import Calibration, Channel, checked_name
+from sensorloop.errors import Error, InvalidError, file_errors
+from sensorloop.formats.osi_messages import (
+    TRUTHS,
+    MessageType,
+    osi_channel,
+    type_named,
+    types_that_fit,
+)
+from sensorloop.formats.osi_world import WorldStream
+from sensorloop.sample import Sample
+from sensorloop_osi.plugin import Finder
+from sensorloop_osi.rig import Sensor
+from sensorloop_osi.session import Measurement, Session
+from sensorloop_osi.warm_up import warm_up
 from sensorloop_runtime.job_context import JobContext
-from sensorloop_runtime.transform import Transform
+from sensorloop_runtime.transform import Result, Transform
+
+VIEW_SUFFIX = "view"
 
 
-def start(context: JobContext) -> Transform:
+class Memory:
+    """Keeps on disk what a simulator has said only once, for the job's next start."""
+
+    def __init__(self, data_folder: Path, job: str) -> None:
+        self.path = data_folder / "jobs" / "osi" / f"{job}.static"
+        self._saved: object = None
+
+    def recall(self, worlds: WorldStream) -> None:
+        # Without it the job is one that has joined late, and says what it lacks.
+        with suppress(OSError, Error):
+            worlds.recall(self.path.read_bytes())
+
+    def keep(self, worlds: WorldStream, first: bool) -> None:
+        """A simulator that repeats everything in each frame causes one write only."""
+        content = worlds.static, worlds.host_id
+        if content != self._saved and (first or worlds.relies_on_memory()):
+            draft = self.path.with_suffix(".static-new")
+            with file_errors(self.path):
+                draft.write_bytes(worlds.remembered())
+                draft.replace(self.path)
+            self._saved = content
+
+    def forget(self) -> None:
+        with file_errors(self.path):
+            self.path.unlink(missing_ok=True)
+
+
+class ChannelSession:
+    """From one publisher's frames to a channel for each sensor."""
+
+    def __init__(self, session: Session, memory: Memory, truth: Channel) -> None:
+        self._session, self._memory, self._first = session, memory, True
+        self._kind = type_named(truth.schema.name) if truth.schema else None
+        if self._kind not in TRUTHS and (truth.schema or truth.encoding not in ("protobuf", "raw")):
+            holds = truth.schema.name if truth.schema else truth.encoding
+            raise InvalidError(f"{truth.name} holds {holds}, not osi3.GroundTruth or SensorView")
+        self._outputs = {
+            sensor.name: (
+                _output(truth, sensor, sensor.name, SensorData),
+                _output(truth, sensor, f"{sensor.name}/{VIEW_SUFFIX}", SensorView),
+            )
+            for sensor in session.sensors
+        }
+
+    def process(self, sample: Sample, after_gap: bool) -> list[Result]:
+        frame, worlds = bytes(sample.payload), self._session.scenes.worlds
+        # A stream that is joined after its start is the one that this job has read before.
+        if self._first and sample.sequence:
+            self._memory.recall(worlds)
+        kind = self._kind or next((t for t in types_that_fit([frame]) if t in TRUTHS), TRUTHS[0])
+        # A measurement that is held back must not keep its source's shared memory.
+        measurements = self._session.sense(frame, kind, sample._replace(payload=memoryview(b"")))
+        self._memory.keep(worlds, self._first)
+        self._kind, self._first = kind, False
+        return self._results(measurements)
+
+    def close(self) -> list[Result]:
+        return self._results(self._session.finish())
+
+    def _results(self, measurements: list[Measurement]) -> list[Result]:
+        return [
+            Result(channel, payload, source=measurement.origin)
+            for measurement in measurements
+            for channel, payload in zip(
+                self._outputs[measurement.sensor], (measurement.data, measurement.view), strict=True
+            )
+            if payload
+        ]
+
+
+def _output(truth: Channel, sensor: Sensor, suffix: str, message: MessageType) -> Channel:
+    return osi_channel(
+        f"{truth.name}/{suffix}",
+        message,
+        clock=truth.clock,
+        clock_accuracy_ns=truth.clock_accuracy_ns,
+        rate_hz=min(filter(None, (truth.rate_hz, sensor.rate_hz)), default=0),
+        calibration=Calibration(sensor.position, sensor.orientation_deg)
+        if sensor.mounted
+        else None,
+        source=truth.name,
+    )
+
+
+def start(models: Finder, context: JobContext) -> Transform:
     job = context.job.sense
-    name = checked_name(job.channel)
+    name, memory = checked_name(job.channel), Memory(context.data_folder, context.job.name)
+    outputs = [f"{name}/{sensor.name}" for sensor in Session(job.rig, job.views, models).sensors]
+    outputs += [f"{output}/{VIEW_SUFFIX}" for output in outputs if job.views]
+    if not context.resumed:
+        memory.forget()
+    warm_up()
     return Transform(
         context,
         inputs=[name],
-        outputs=[f"{name}/{sensor.name}" for sensor in sensors_of(job.rig)],
-        open_session=lambda truth: ChannelSession(job.rig, truth),
+        outputs=list(map(checked_name, outputs)),
+        open_session=lambda truth: ChannelSession(
+            Session(job.rig, job.views, models), memory, truth
+        ),
     )
+
+
+def forget_ended_jobs(data_folder: Path) -> None:
+    for path in Memory(data_folder, "").path.parent.glob("*.static"):
+        if not any(path.parent.glob(f"*{path.stem}.json")):
+            Memory(data_folder, path.stem).forget()

@@ -1,7 +1,7 @@
 """Jobs that read channels from the bus and publish what they make of each sample."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -35,6 +35,8 @@ class Result(NamedTuple):
     channel: Channel
     payload: bytes
     flags: int = 0
+    source: Sample | None = None
+    """The sample that it was made of, if that is an earlier one."""
 
 
 class Session(Protocol):
@@ -42,7 +44,8 @@ class Session(Protocol):
 
     def process(self, sample: Sample, after_gap: bool) -> Sequence[Result]: ...
 
-    def close(self) -> None: ...
+    def close(self) -> Sequence[Result]:
+        """Gives the results that it still holds, each with its source."""
 
 
 def derived_flags(source: Sample, own: int) -> int:
@@ -110,8 +113,10 @@ class _Lane:
         self._source: Channel | None = None
         self._session: Session | None = None
         self._publishers: dict[str, Publisher] = {}
-        # Lost upstream or refused here, and not yet reported with an output.
+        # Lost upstream or refused here, and how many of those each output has been told of.
         self._missed = 0
+        self._told: Counter[str] = Counter()
+        self._after_gap = False
         self.seen_at = 0.0
 
     def put(self, sample: Sample) -> None:
@@ -127,14 +132,16 @@ class _Lane:
     def close(self, unpublish: bool = False) -> None:
         try:
             self.collect(leave=0)
-            for publisher in self._publishers.values() if unpublish else ():
+            self._end_session()
+            for name, publisher in self._publishers.items() if unpublish else ():
                 with suppress(Error):
-                    if self._missed:
-                        publisher.skip(self._missed)
+                    if missed := self._missed - self._told[name]:
+                        publisher.skip(missed)
                     publisher.close()
         finally:
             self._thread.shutdown(cancel_futures=True)
-            self._end_session()
+            if self._session:
+                self._session.close()
             for name in self._publishers:
                 with suppress(KeyError):
                     LATENCY.remove(self._context.job.name, name)
@@ -142,7 +149,9 @@ class _Lane:
     def _end_session(self) -> None:
         if session := self._session:
             self._session = None
-            session.close()
+            for result in session.close():
+                assert result.source
+                self._publish(result.source, result)
 
     def _handle(self, sample: Sample) -> None:
         if sample.info is not self._source:
@@ -150,15 +159,15 @@ class _Lane:
             self._end_session()
             self._source = sample.info
         self._missed += sample.missed
+        after_gap, self._after_gap = self._after_gap or sample.missed > 0, False
         try:
             self._session = self._session or self._open_session(sample.info)
-            for result in self._session.process(sample, after_gap=self._missed > 0):
-                self._publish(sample, result)
-            self._missed = 0
+            for result in self._session.process(sample, after_gap):
+                self._publish(result.source or sample, result)
         except (WaitError, UnavailableError, CodecError):
             raise
         except Error as error:
-            self._missed += 1
+            self._missed, self._after_gap = self._missed + 1, True
             self._context.note(f"{sample.channel} is being skipped: {error}")
 
     def _publisher(self, channel: Channel) -> Publisher:
@@ -177,6 +186,7 @@ class _Lane:
 
     def _publish(self, sample: Sample, result: Result) -> None:
         context, name = self._context, result.channel.name
+        missed, self._told[name] = self._missed - self._told[name], self._missed
         send = partial(
             self._publisher(result.channel).send,
             result.payload,
@@ -184,7 +194,7 @@ class _Lane:
             sequence=sample.sequence,
             exposure_ns=sample.exposure_ns,
             flags=derived_flags(sample, result.flags),
-            missed=self._missed,
+            missed=missed,
         )
         context.insist(send)
         output = context.outputs[name]
@@ -193,5 +203,5 @@ class _Lane:
             output.digest.add(sample.sequence, sample.time_ns, result.payload)
         output.samples += 1
         output.payload_bytes += len(result.payload)
-        output.missed += self._missed
+        output.missed += missed
         LATENCY.labels(context.job.name, name).observe((time.time_ns() - sample.publish_ns) / 1e9)

@@ -3,142 +3,124 @@
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 
 from osi3.osi_groundtruth_pb2 import GroundTruth
 from osi3.osi_lane_pb2 import Lane, LaneBoundary
-from osi3.osi_object_pb2 import MovingObject, StationaryObject
+from osi3.osi_object_pb2 import StationaryObject
+from osi3.osi_trafficcommand_pb2 import TrafficCommand
+from osi3.osi_trafficcommandupdate_pb2 import TrafficCommandUpdate
+from osi3.osi_trafficupdate_pb2 import TrafficUpdate
 
-from sensorloop.formats.osi_world import OSI_VERSION
+from sensorloop.formats.osi_messages import OSI_VERSION, timestamp
+from sensorloop_sim.orders import Dismissal, Orders, action_id
+from sensorloop_sim.vehicle import LANE_WIDTH, LANES, SIZES, Class, Vehicle, follow
 
 STEP_NS = 50_000_000
-LANE_WIDTH = 3.6
-# From the right: each lane's y in m, and the speed that its drivers want in m/s.
-LANES = ((-LANE_WIDTH, 23.0), (0.0, 28.0), (LANE_WIDTH, 34.0))
 # Traffic and road exist this far ahead of the host and behind it, in m.
 HORIZON = 240.0
-POST_SPACING = 48.0
+POST_SPACING = 48
+POINT_SPACING = 12
 HOST_ID = 100
 FIRST_POST_ID = 1 << 32
-WHEEL_RADIUS = 0.33
-
-_Class = MovingObject.VehicleClassification
-# Length, width and height in m.
-SIZES = {
-    _Class.TYPE_MEDIUM_CAR: (4.6, 1.85, 1.45),
-    _Class.TYPE_DELIVERY_VAN: (5.6, 2.0, 2.4),
-    _Class.TYPE_HEAVY_TRUCK: (12.0, 2.5, 3.8),
-}
-
-
-@dataclass
-class Vehicle:
-    id: int
-    kind: "_Class.Type"
-    lane: int
-    x: float
-    speed: float
-    wanted_speed: float
-    # Drivers drift from side to side within their lane.
-    drift_phase: float
-    acceleration: float = 0.0
 
 
 class Highway:
-    """Iterates over frames without end. The same seed gives the same bytes."""
+    """Iterates over frames without end. The same seed and commands give the same bytes."""
 
     def __init__(self, seed: int) -> None:
+        self.time_ns = 0
         self._random = random.Random(seed)
         self._ids = count(HOST_ID + 1)
-        self._host = Vehicle(HOST_ID, _Class.TYPE_MEDIUM_CAR, 1, 0.0, 26.0, LANES[1][1], 0.0)
-        self._vehicles = [self._host]
+        self._host = Vehicle(HOST_ID, Class.TYPE_MEDIUM_CAR, 0.0, 0.0, 26.0, LANES[1][1], 0.0)
+        self._vehicles = {HOST_ID: self._host}
+        self._orders: dict[int, Orders] = {}
         for lane in range(len(LANES)):
             for place in (-130, -75, -28, 30, 80, 135):
                 self._enter(lane, place + self._random.uniform(-8, 8))
 
     def __iter__(self) -> Iterator[GroundTruth]:
-        for time_ns in count(0, STEP_NS):
-            yield self._ground_truth(time_ns)
-            self._step(STEP_NS / 1e9)
+        while True:
+            yield self._ground_truth()
+            self._step()
+
+    def command(self, command: TrafficCommand) -> TrafficCommandUpdate:
+        """Starts the actions from the last frame on. The answer lists those that cannot be done."""
+        number = command.traffic_participant_id.value
+        answer = TrafficCommandUpdate(version=OSI_VERSION, timestamp=timestamp(self.time_ns))
+        answer.traffic_participant_id.value = number
+        for action in command.action:
+            try:
+                if number not in self._vehicles:
+                    raise Dismissal(f"there is no vehicle {number}")
+                orders = self._orders.setdefault(number, Orders(self._vehicles[number]))
+                orders.start(action, self.time_ns / 1e9)
+            except Dismissal as reason:
+                dismissed = answer.dismissed_action.add(failure_reason=str(reason))
+                dismissed.dismissed_action_id.value = action_id(action)
+        return answer
+
+    def update(self) -> TrafficUpdate:
+        """The host, and each vehicle that has had a command, as in the last frame."""
+        update = TrafficUpdate(version=OSI_VERSION, timestamp=timestamp(self.time_ns))
+        for number in dict.fromkeys([HOST_ID, *self._orders]):
+            self._vehicles[number].describe(update.update.add())
+        return update
 
     def _enter(self, lane: int, x: float) -> None:
         (kind,) = self._random.choices(list(SIZES), (3, 1, 2 if lane == 0 else 0))
-        speed = LANES[lane][1] + self._random.uniform(-1.5, 1.5)
-        phase = self._random.uniform(0, math.tau)
-        self._vehicles.append(Vehicle(next(self._ids), kind, lane, x, speed, speed, phase))
+        y, usual_speed = LANES[lane]
+        speed, phase = (
+            usual_speed + self._random.uniform(-1.5, 1.5),
+            self._random.uniform(0, math.tau),
+        )
+        number = next(self._ids)
+        self._vehicles[number] = Vehicle(number, kind, x, y, speed, speed, phase)
 
-    def _step(self, seconds: float) -> None:
-        host = self._host
-        self._vehicles = [v for v in self._vehicles if abs(v.x - host.x) < HORIZON]
+    def _step(self) -> None:
+        host, seconds = self._host, STEP_NS / 1e9
+        self.time_ns += STEP_NS
+        for number, vehicle in list(self._vehicles.items()):
+            if abs(vehicle.x - host.x) >= HORIZON and number not in self._orders:
+                del self._vehicles[number]
+        wishes = {}
         for lane, (_, lane_speed) in enumerate(LANES):
-            queue = sorted((v for v in self._vehicles if v.lane == lane), key=lambda v: v.x)
+            queue = sorted(
+                (v for v in self._vehicles.values() if v.lane == lane), key=lambda v: v.x
+            )
             for vehicle, leader in zip(queue, [*queue[1:], None], strict=False):
-                vehicle.acceleration = _follow(vehicle, leader)
+                wishes[vehicle.id] = 0.0 if vehicle.heading else follow(vehicle, leader)
             # New traffic comes from behind in a faster lane, and from ahead in a slower one.
             edge = host.x + math.copysign(0.9 * HORIZON, host.speed - lane_speed)
             if all(abs(v.x - edge) > 70 for v in queue):
                 self._enter(lane, edge)
-        for vehicle in self._vehicles:
-            before, vehicle.speed = (
-                vehicle.speed,
-                max(0, vehicle.speed + vehicle.acceleration * seconds),
-            )
-            vehicle.x += (before + vehicle.speed) / 2 * seconds
+        for number, vehicle in self._vehicles.items():
+            orders = self._orders.get(number) or Orders(vehicle)
+            orders.drive(self.time_ns / 1e9, seconds, wishes.get(number, 0.0))
 
-    def _ground_truth(self, time_ns: int) -> GroundTruth:
-        truth = GroundTruth(version=OSI_VERSION)
-        truth.timestamp.seconds, truth.timestamp.nanos = divmod(time_ns, 10**9)
+    def _ground_truth(self) -> GroundTruth:
+        truth = GroundTruth(version=OSI_VERSION, timestamp=timestamp(self.time_ns))
         truth.host_vehicle_id.value = HOST_ID
-        for vehicle in self._vehicles:
-            _describe(vehicle, truth.moving_object.add())
+        for vehicle in self._vehicles.values():
+            vehicle.describe(truth.moving_object.add())
         first = math.floor((self._host.x - HORIZON) / POST_SPACING)
-        last = math.ceil((self._host.x + HORIZON) / POST_SPACING)
-        _lay_road(truth, first * POST_SPACING, last * POST_SPACING)
-        for number in range(first, last + 1):
-            for side, y in enumerate((-2 * LANE_WIDTH, 2 * LANE_WIDTH)):
-                post = truth.stationary_object.add()
-                post.id.value = FIRST_POST_ID + 2 * number + side
-                post.classification.type = StationaryObject.Classification.TYPE_DELINEATOR
-                place, size = post.base.position, post.base.dimension
-                place.x, place.y, place.z = number * POST_SPACING, y, 0.5
-                size.length, size.width, size.height = 0.15, 0.15, 1.0
+        truth.MergeFrom(_road(first, math.ceil((self._host.x + HORIZON) / POST_SPACING)))
         return truth
 
 
-def _follow(vehicle: Vehicle, leader: Vehicle | None) -> float:
-    """The intelligent driver model (Treiber, Hennecke and Helbing, 2000), in m/s²."""
-    most, comfortable, headway, standstill_gap = 1.2, 2.0, 1.2, 2.0
-    crowding = 0.0
-    if leader:
-        gap = leader.x - vehicle.x - (SIZES[leader.kind][0] + SIZES[vehicle.kind][0]) / 2
-        closing = (vehicle.speed - leader.speed) / (2 * math.sqrt(most * comfortable))
-        crowding = (standstill_gap + vehicle.speed * max(0, headway + closing)) / max(gap, 0.1)
-    return max(-9.0, most * (1 - (vehicle.speed / vehicle.wanted_speed) ** 4 - crowding**2))
-
-
-def _describe(vehicle: Vehicle, out: MovingObject) -> None:
-    amplitude, wavenumber = 0.25, math.tau / 180
-    angle = wavenumber * vehicle.x + vehicle.drift_phase
-    slope = amplitude * wavenumber * math.cos(angle)
-    length, width, height = SIZES[vehicle.kind]
-    out.id.value, out.type = vehicle.id, MovingObject.TYPE_VEHICLE
-    out.vehicle_classification.type = vehicle.kind
-    out.vehicle_classification.has_trailer = False
-    base, axle = out.base, out.vehicle_attributes.bbcenter_to_rear
-    base.dimension.length, base.dimension.width, base.dimension.height = length, width, height
-    base.position.x, base.position.z = vehicle.x, height / 2
-    base.position.y = LANES[vehicle.lane][0] + amplitude * math.sin(angle)
-    base.orientation.yaw = math.atan(slope)
-    bend = -amplitude * wavenumber**2 * math.sin(angle)
-    base.orientation_rate.yaw = bend * vehicle.speed / (1 + slope**2)
-    base.velocity.x, base.velocity.y = vehicle.speed, vehicle.speed * slope
-    base.acceleration.x = vehicle.acceleration
-    base.acceleration.y = vehicle.acceleration * slope + bend * vehicle.speed**2
-    axle.x, axle.y, axle.z = -0.3 * length, 0.0, WHEEL_RADIUS - height / 2
-
-
-def _lay_road(truth: GroundTruth, start: float, end: float) -> None:
+@lru_cache(maxsize=1)
+def _road(first_post: int, last_post: int) -> GroundTruth:
+    truth = GroundTruth()
+    for number in range(first_post, last_post + 1):
+        for side, y in enumerate((-2 * LANE_WIDTH, 2 * LANE_WIDTH)):
+            post = truth.stationary_object.add()
+            post.id.value = FIRST_POST_ID + 2 * number + side
+            post.classification.type = StationaryObject.Classification.TYPE_DELINEATOR
+            place, size = post.base.position, post.base.dimension
+            place.x, place.y, place.z = number * POST_SPACING, y, 0.5
+            size.length, size.width, size.height = 0.15, 0.15, 1.0
+    stations = range(first_post * POST_SPACING, last_post * POST_SPACING + 1, POINT_SPACING)
     marking = LaneBoundary.Classification
     for number in range(len(LANES) + 1):
         boundary = truth.lane_boundary.add()
@@ -147,7 +129,7 @@ def _lay_road(truth: GroundTruth, start: float, end: float) -> None:
         boundary.classification.type = (
             marking.TYPE_SOLID_LINE if outer else marking.TYPE_DASHED_LINE
         )
-        for x in start, end:
+        for x in stations:
             point = boundary.boundary_line.add(width=0.15).position
             point.x, point.y, point.z = x, LANES[0][0] + (number - 0.5) * LANE_WIDTH, 0.0
     for number, (y, _) in enumerate(LANES):
@@ -156,5 +138,6 @@ def _lay_road(truth: GroundTruth, start: float, end: float) -> None:
         lane.classification.type = Lane.Classification.TYPE_DRIVING
         lane.classification.right_lane_boundary_id.add(value=11 + number)
         lane.classification.left_lane_boundary_id.add(value=12 + number)
-        for x in start, end:
+        for x in stations:
             lane.classification.centerline.add(x=x, y=y, z=0.0)
+    return truth

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.formats.osi_world import World, vector
+from sensorloop.formats.osi_world import World, columns
 from sensorloop.geometry import Floats, Pose, angles_of
 
 IMU = np.dtype([("accel", "<f4", 3), ("gyro", "<f4", 3)])
@@ -29,8 +29,8 @@ class State(NamedTuple):
 
     @classmethod
     def of(cls, world: World) -> "State":
-        base = world.host.base
-        velocity = vector(base.velocity) if base.HasField("velocity") else None
+        host = world.moving[world.host]
+        velocity = columns(host, "vx vy vz") if host["velocity"] else None
         return cls(world.time_ns, world.vehicle_frame(), velocity)
 
 

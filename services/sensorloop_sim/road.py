@@ -34,18 +34,18 @@ class Road:
         self._strips: list[Strip] = []
 
     def strips(self, world: World) -> list[Strip]:
-        if self._source[0] is not world.lanes or self._source[1] is not world.lane_boundaries:
-            self._source = world.lanes, world.lane_boundaries
+        if (source := (world.static["lane"], world.static["lane_boundary"])) != self._source:
+            self._source = source
             self._strips = list(_strips(world))
         return self._strips
 
 
 def _strips(world: World) -> Iterator[Strip]:
-    for lane in world.lanes:
+    for lane in world.static["lane"].truth.lane:
         if lane.classification.type == Lane.Classification.TYPE_DRIVING:
             yield from _along(lane.classification.centerline, Label.ROAD, LANE_HALF_WIDTH, False)
     kinds = LaneBoundary.Classification
-    for boundary in world.lane_boundaries:
+    for boundary in world.static["lane_boundary"].truth.lane_boundary:
         if (kind := boundary.classification.type) in (
             kinds.TYPE_SOLID_LINE,
             kinds.TYPE_DASHED_LINE,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from osi3.osi_object_pb2 import MovingObject
 
-from sensorloop.formats.osi_world import World
+from sensorloop.formats.osi_world import World, boxes_of
 from sensorloop.geometry import Boxes, Floats, Pose
 
 VIEW_DISTANCE = 200.0
@@ -38,21 +38,21 @@ class Scene(NamedTuple):
 
     @classmethod
     def of(cls, world: World) -> "Scene":
-        frame, host = world.vehicle_frame(), world.host
-        ground_z = -host.base.dimension.height / 2 - host.vehicle_attributes.bbcenter_to_rear.z
-        both = zip(world.moving_boxes, world.stationary_boxes, strict=True)
-        boxes = Boxes(*map(np.concatenate, both)).seen_from(frame)
+        frame, host = world.vehicle_frame(), world.moving[world.host]
+        others = np.delete(world.moving, world.host)
+        things = np.concatenate([others, world.static["stationary_object"].items])
+        boxes = boxes_of(things).seen_from(frame)
         near = np.linalg.norm(boxes.centres, axis=1) < VIEW_DISTANCE
         shown = np.flatnonzero(near & (boxes.sizes > 0).all(axis=1))
-        ids, labels = [], []
-        for index in shown.tolist():
-            if index < len(world.moving):
-                walks = world.moving[index].type == MovingObject.TYPE_PEDESTRIAN
-                ids.append(world.moving[index].id.value)
-                labels.append(Label.PEDESTRIAN if walks else Label.VEHICLE)
-            else:
-                ids.append(world.stationary[index - len(world.moving)].id.value)
-                labels.append(Label.OBJECT)
+        moving = {MovingObject.TYPE_PEDESTRIAN: Label.PEDESTRIAN}
+        labels = [
+            moving.get(things["type"].item(row), Label.VEHICLE)
+            if row < len(others)
+            else Label.OBJECT
+            for row in shown.tolist()
+        ]
+        ground_z = float(-host["height"] / 2 - host["rear_z"])
+        ids = things["id"][shown].astype(np.uint64).tolist()
         return cls(frame, ground_z, Boxes(*(part[shown] for part in boxes)), ids, labels)
 
 

@@ -10,7 +10,8 @@ from osi3.osi_groundtruth_pb2 import GroundTruth
 
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
-from sensorloop.formats.osi_world import World, schema_of
+from sensorloop.formats.osi_messages import JITTER_NS, osi_channel
+from sensorloop.formats.osi_world import WorldStream
 from sensorloop_sim import lidar, motion
 from sensorloop_sim.camera import Camera
 from sensorloop_sim.road import Road
@@ -18,8 +19,6 @@ from sensorloop_sim.scene import Scene
 
 TRUTH = "truth"
 LIDAR_PERIOD_NS = 100_000_000
-# Simulators' timestamps jitter by a nanosecond or so.
-JITTER_NS = 1000
 MAX_STEP_NS = 10 * 10**9
 
 
@@ -44,7 +43,7 @@ class Simulator:
         self.cameras = {"front": Camera((2.0, 0.0, 1.1), 0), "rear": Camera((-0.9, 0.0, 1.1), 180)}
         self._lidar = lidar.Lidar()
         channels = [
-            Channel(TRUTH, "protobuf", kind="osi", schema=schema_of(GroundTruth)),
+            osi_channel(TRUTH, GroundTruth),
             Channel(
                 "lidar",
                 "struct",
@@ -75,12 +74,13 @@ class Simulator:
         self.channels = {c.name: replace(c, clock="simulation", simulated=True) for c in channels}
 
     def run(self, frames: Iterable[GroundTruth]) -> Iterator[Step]:
-        world, road = World(self._host_id), Road()
+        worlds, road = WorldStream(self._host_id), Road()
         noise = np.random.default_rng(self._seed)
         before: motion.State | None = None
         last_sweep = None
         for number, truth in enumerate(frames, 1):
-            world.update(truth)
+            serialized = truth.SerializeToString()
+            world = worlds.read(serialized)
             now, state = world.time_ns, motion.State.of(world)
             readings: list[Reading] = []
             if before and not 0 <= now - before.time_ns <= MAX_STEP_NS:
@@ -95,7 +95,7 @@ class Simulator:
                     readings += map(Reading, [name] * len(times), times.tolist(), records)
                 readings.sort(key=lambda reading: reading.time_ns)
             before = state
-            readings.append(Reading(TRUTH, now, truth.SerializeToString()))
+            readings.append(Reading(TRUTH, now, serialized))
             scene = Scene.of(world)
             if (sweep := (now + JITTER_NS) // LIDAR_PERIOD_NS) != last_sweep:
                 last_sweep = sweep

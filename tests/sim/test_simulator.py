@@ -4,9 +4,8 @@ from itertools import combinations, islice
 
 import numpy as np
 import pytest
-from osi3.osi_groundtruth_pb2 import GroundTruth
 
-from sensorloop.formats.osi_world import World
+from sensorloop.formats.osi_world import WorldStream, boxes_of
 from sensorloop.geometry import Pose
 from sensorloop_sim import motion
 from sensorloop_sim.highway import Highway
@@ -25,11 +24,7 @@ def steps(simulator):
 
 
 def world_of(step):
-    world = World()
-    world.update(
-        GroundTruth.FromString(next(r.payload for r in step.readings if r.channel == "truth"))
-    )
-    return world
+    return WorldStream().read(next(r.payload for r in step.readings if r.channel == "truth"))
 
 
 def on_a_box(points, boxes, tolerance):
@@ -78,7 +73,7 @@ def test_labels_and_depth_agree_with_the_ground_truth(simulator, steps, camera):
         assert len(rays) > 50
         return to_world(rays * depth[rows, columns, None], world, calibration)
 
-    assert on_a_box(points_of(Label.VEHICLE), world.moving_boxes, 1e-3).all()
+    assert on_a_box(points_of(Label.VEHICLE), boxes_of(world.moving), 1e-3).all()
     road = points_of(Label.ROAD)
     assert np.abs(road[:, 2]).max() < 1e-3
     assert np.abs(road[:, 1]).max() < 6.5
@@ -99,7 +94,8 @@ def test_lidar_points_lie_on_the_ground_or_on_objects(simulator, steps):
     raised = points[np.abs(points[:, 2]) > 1e-3]
     assert len(raised) > 50
     assert (
-        on_a_box(raised, world.moving_boxes, 1e-3) | on_a_box(raised, world.stationary_boxes, 1e-3)
+        on_a_box(raised, boxes_of(world.moving), 1e-3)
+        | on_a_box(raised, boxes_of(world.static["stationary_object"].items), 1e-3)
     ).all()
 
 
@@ -109,11 +105,11 @@ def test_imu_gnss_and_can_tell_the_hosts_motion(steps):
             [r.payload for step in steps for r in step.readings if r.channel == name]
         )
 
-    first, last = (world_of(step).host.base for step in (steps[0], steps[-1]))
+    first, last = (w.moving[w.host] for w in map(world_of, (steps[0], steps[-1])))
     forward, _, up = records("imu")["accel"].mean(axis=0)
-    assert (forward, up) == pytest.approx((last.velocity.x - first.velocity.x, 9.81), abs=0.02)
+    assert (forward, up) == pytest.approx((last["vx"] - first["vx"], 9.81), abs=0.02)
     assert records("can")["data"][-1, :2].view("<u2")[0] / 100 == pytest.approx(
-        last.velocity.x, abs=0.02
+        last["vx"], abs=0.02
     )
     east = (
         np.radians(records("gnss")["longitude"][-1] - 11)

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,7 @@ from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
 from sensorloop.bus.replays import Replays
+from sensorloop.bus.sensing import sense
 from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
 from sensorloop.channel import Channel, as_patterns
@@ -28,6 +29,7 @@ from sensorloop.sender import split
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.encoder_pb2 import GetEncoderStatusRequest, GetEncoderStatusResponse
 from sensorloop.v1.encoder_pb2_grpc import EncoderServiceStub
+from sensorloop.v1.osi_pb2 import Measurement
 
 STALL_SECONDS = 10.0
 JOIN_WAIT_SECONDS = 0.25
@@ -121,6 +123,15 @@ class Connection:
     def images(self, requests: Mapping[str, str | Mapping[str, Any]]) -> Images:
         """Pulls pictures of one instant from the encoder, by a profile or settings for each."""
         return Images(self._endpoint, requests)
+
+    def sense(
+        self, frames: Iterable[Any], rig: Mapping[str, Any], *, views: bool = False
+    ) -> Iterator[Measurement]:
+        """What the OSI service's sensors make of GroundTruth or SensorView messages.
+
+        Bytes are taken for a serialized GroundTruth. `rig` has the fields of a rig file.
+        """
+        return sense(self._endpoint, frames, rig, views)
 
     def encoder_status(self) -> GetEncoderStatusResponse:
         """Which back end the encoder and each of its sessions run on, and why."""

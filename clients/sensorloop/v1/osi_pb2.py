@@ -22,25 +22,40 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sensorloop/v1/osi.proto\x12\rsensorloop.v1\"\x80\x01\n\x06Sensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x03(\x01\x12\x17\n\x0forientation_deg\x18\x04 \x03(\x01\x12\x12\n\x05range\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x66ov_deg\x18\x06 \x03(\x01\x42\x08\n\x06_range\"O\n\x03Rig\x12&\n\x07sensors\x18\x01 \x03(\x0b\x32\x15.sensorloop.v1.Sensor\x12\x14\n\x07host_id\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_host_id\"<\n\x08SenseJob\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x1f\n\x03rig\x18\x02 \x01(\x0b\x32\x12.sensorloop.v1.Rig\"E\n\x0cSenseRequest\x12\x1f\n\x03rig\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Rig\x12\x14\n\x0cground_truth\x18\x02 \x01(\x0c\"$\n\rSenseResponse\x12\x13\n\x0bsensor_data\x18\x01 \x03(\x0c\x32T\n\nOsiService\x12\x46\n\x05Sense\x12\x1b.sensorloop.v1.SenseRequest\x1a\x1c.sensorloop.v1.SenseResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sensorloop/v1/osi.proto\x12\rsensorloop.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xf3\x08\n\x06Sensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06preset\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x03(\x01\x12\x17\n\x0forientation_deg\x18\x04 \x03(\x01\x12\x12\n\x05range\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x66ov_deg\x18\x06 \x03(\x01\x12\x14\n\x07rate_hz\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\nlatency_ms\x18\x08 \x01(\x01\x12\x0f\n\x02id\x18\t \x01(\x04H\x02\x88\x01\x01\x12\x0f\n\x07reports\x18\n \x03(\t\x12\"\n\x15\x64\x65tection_probability\x18\x0b \x01(\x01H\x03\x88\x01\x01\x12\x1a\n\rrange_falloff\x18\x0c \x01(\x01H\x04\x88\x01\x01\x12\x1e\n\x11min_visible_share\x18\r \x01(\x01H\x05\x88\x01\x01\x12\x1f\n\x12\x66ull_visible_share\x18\x0e \x01(\x01H\x06\x88\x01\x01\x12\x1f\n\x12precipitation_loss\x18\x0f \x01(\x01H\x07\x88\x01\x01\x12\x15\n\x08\x66og_loss\x18\x10 \x01(\x01H\x08\x88\x01\x01\x12\x1a\n\rdarkness_loss\x18\x11 \x01(\x01H\t\x88\x01\x01\x12\x18\n\x0brange_noise\x18\x12 \x01(\x01H\n\x88\x01\x01\x12\x1e\n\x11range_noise_share\x18\x13 \x01(\x01H\x0b\x88\x01\x01\x12\x1e\n\x11\x61zimuth_noise_deg\x18\x14 \x01(\x01H\x0c\x88\x01\x01\x12 \n\x13\x65levation_noise_deg\x18\x15 \x01(\x01H\r\x88\x01\x01\x12\x1b\n\x0evelocity_noise\x18\x16 \x01(\x01H\x0e\x88\x01\x01\x12\x1a\n\ryaw_noise_deg\x18\x17 \x01(\x01H\x0f\x88\x01\x01\x12\x1d\n\x10size_noise_share\x18\x18 \x01(\x01H\x10\x88\x01\x01\x12\x1c\n\x0f\x66\x61lse_positives\x18\x19 \x01(\x01H\x11\x88\x01\x01\x12\x1c\n\x0f\x63lass_confusion\x18\x1a \x01(\x01H\x12\x88\x01\x01\x12\x1a\n\rtrack_seconds\x18\x1b \x01(\x01H\x13\x88\x01\x01\x12\r\n\x05model\x18\x1c \x01(\t\x12+\n\nparameters\x18\x1d \x01(\x0b\x32\x17.google.protobuf.StructB\x08\n\x06_rangeB\n\n\x08_rate_hzB\x05\n\x03_idB\x18\n\x16_detection_probabilityB\x10\n\x0e_range_falloffB\x14\n\x12_min_visible_shareB\x15\n\x13_full_visible_shareB\x15\n\x13_precipitation_lossB\x0b\n\t_fog_lossB\x10\n\x0e_darkness_lossB\x0e\n\x0c_range_noiseB\x14\n\x12_range_noise_shareB\x14\n\x12_azimuth_noise_degB\x16\n\x14_elevation_noise_degB\x11\n\x0f_velocity_noiseB\x10\n\x0e_yaw_noise_degB\x13\n\x11_size_noise_shareB\x12\n\x10_false_positivesB\x12\n\x10_class_confusionB\x10\n\x0e_track_seconds\"K\n\x07Weather\x12\x15\n\rprecipitation\x18\x01 \x01(\t\x12\x0b\n\x03\x66og\x18\x02 \x01(\t\x12\x1c\n\x14\x61mbient_illumination\x18\x03 \x01(\t\"\x86\x01\n\x03Rig\x12&\n\x07sensors\x18\x01 \x03(\x0b\x32\x15.sensorloop.v1.Sensor\x12\x14\n\x07host_id\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\'\n\x07weather\x18\x04 \x01(\x0b\x32\x16.sensorloop.v1.WeatherB\n\n\x08_host_id\"K\n\x08SenseJob\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x1f\n\x03rig\x18\x02 \x01(\x0b\x32\x12.sensorloop.v1.Rig\x12\r\n\x05views\x18\x03 \x01(\x08\"A\n\x05\x46rame\x12\x16\n\x0cground_truth\x18\x01 \x01(\x0cH\x00\x12\x15\n\x0bsensor_view\x18\x02 \x01(\x0cH\x00\x42\t\n\x07message\"G\n\x0bMeasurement\x12\x0e\n\x06sensor\x18\x01 \x01(\t\x12\x13\n\x0bsensor_data\x18\x02 \x01(\x0c\x12\x13\n\x0bsensor_view\x18\x03 \x01(\x0c\"h\n\x11SenseFrameRequest\x12\x1f\n\x03rig\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Rig\x12#\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x14.sensorloop.v1.Frame\x12\r\n\x05views\x18\x03 \x01(\x08\"F\n\x12SenseFrameResponse\x12\x30\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x1a.sensorloop.v1.Measurement\"i\n\x11SenseBatchRequest\x12\x1f\n\x03rig\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Rig\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.sensorloop.v1.Frame\x12\r\n\x05views\x18\x03 \x01(\x08\"F\n\x12SenseBatchResponse\x12\x30\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x1a.sensorloop.v1.Measurement\"d\n\x0cSenseRequest\x12\x1f\n\x03rig\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Rig\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.sensorloop.v1.Frame\x12\r\n\x05views\x18\x03 \x01(\x08\"A\n\rSenseResponse\x12\x30\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x1a.sensorloop.v1.Measurement2\xfa\x01\n\nOsiService\x12Q\n\nSenseFrame\x12 .sensorloop.v1.SenseFrameRequest\x1a!.sensorloop.v1.SenseFrameResponse\x12Q\n\nSenseBatch\x12 .sensorloop.v1.SenseBatchRequest\x1a!.sensorloop.v1.SenseBatchResponse\x12\x46\n\x05Sense\x12\x1b.sensorloop.v1.SenseRequest\x1a\x1c.sensorloop.v1.SenseResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensorloop.v1.osi_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SENSOR']._serialized_start=43
-  _globals['_SENSOR']._serialized_end=171
-  _globals['_RIG']._serialized_start=173
-  _globals['_RIG']._serialized_end=252
-  _globals['_SENSEJOB']._serialized_start=254
-  _globals['_SENSEJOB']._serialized_end=314
-  _globals['_SENSEREQUEST']._serialized_start=316
-  _globals['_SENSEREQUEST']._serialized_end=385
-  _globals['_SENSERESPONSE']._serialized_start=387
-  _globals['_SENSERESPONSE']._serialized_end=423
-  _globals['_OSISERVICE']._serialized_start=425
-  _globals['_OSISERVICE']._serialized_end=509
+  _globals['_SENSOR']._serialized_start=73
+  _globals['_SENSOR']._serialized_end=1212
+  _globals['_WEATHER']._serialized_start=1214
+  _globals['_WEATHER']._serialized_end=1289
+  _globals['_RIG']._serialized_start=1292
+  _globals['_RIG']._serialized_end=1426
+  _globals['_SENSEJOB']._serialized_start=1428
+  _globals['_SENSEJOB']._serialized_end=1503
+  _globals['_FRAME']._serialized_start=1505
+  _globals['_FRAME']._serialized_end=1570
+  _globals['_MEASUREMENT']._serialized_start=1572
+  _globals['_MEASUREMENT']._serialized_end=1643
+  _globals['_SENSEFRAMEREQUEST']._serialized_start=1645
+  _globals['_SENSEFRAMEREQUEST']._serialized_end=1749
+  _globals['_SENSEFRAMERESPONSE']._serialized_start=1751
+  _globals['_SENSEFRAMERESPONSE']._serialized_end=1821
+  _globals['_SENSEBATCHREQUEST']._serialized_start=1823
+  _globals['_SENSEBATCHREQUEST']._serialized_end=1928
+  _globals['_SENSEBATCHRESPONSE']._serialized_start=1930
+  _globals['_SENSEBATCHRESPONSE']._serialized_end=2000
+  _globals['_SENSEREQUEST']._serialized_start=2002
+  _globals['_SENSEREQUEST']._serialized_end=2102
+  _globals['_SENSERESPONSE']._serialized_start=2104
+  _globals['_SENSERESPONSE']._serialized_end=2169
+  _globals['_OSISERVICE']._serialized_start=2172
+  _globals['_OSISERVICE']._serialized_end=2422
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
@@ -20,7 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Sensor(_message.Message):
-    """One sensor on the host vehicle."""
+    """One sensor on the host vehicle. A number that is absent takes its preset's value."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -30,23 +31,102 @@ class Sensor(_message.Message):
     ORIENTATION_DEG_FIELD_NUMBER: _builtins.int
     RANGE_FIELD_NUMBER: _builtins.int
     FOV_DEG_FIELD_NUMBER: _builtins.int
+    RATE_HZ_FIELD_NUMBER: _builtins.int
+    LATENCY_MS_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    REPORTS_FIELD_NUMBER: _builtins.int
+    DETECTION_PROBABILITY_FIELD_NUMBER: _builtins.int
+    RANGE_FALLOFF_FIELD_NUMBER: _builtins.int
+    MIN_VISIBLE_SHARE_FIELD_NUMBER: _builtins.int
+    FULL_VISIBLE_SHARE_FIELD_NUMBER: _builtins.int
+    PRECIPITATION_LOSS_FIELD_NUMBER: _builtins.int
+    FOG_LOSS_FIELD_NUMBER: _builtins.int
+    DARKNESS_LOSS_FIELD_NUMBER: _builtins.int
+    RANGE_NOISE_FIELD_NUMBER: _builtins.int
+    RANGE_NOISE_SHARE_FIELD_NUMBER: _builtins.int
+    AZIMUTH_NOISE_DEG_FIELD_NUMBER: _builtins.int
+    ELEVATION_NOISE_DEG_FIELD_NUMBER: _builtins.int
+    VELOCITY_NOISE_FIELD_NUMBER: _builtins.int
+    YAW_NOISE_DEG_FIELD_NUMBER: _builtins.int
+    SIZE_NOISE_SHARE_FIELD_NUMBER: _builtins.int
+    FALSE_POSITIVES_FIELD_NUMBER: _builtins.int
+    CLASS_CONFUSION_FIELD_NUMBER: _builtins.int
+    TRACK_SECONDS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique within the rig."""
     preset: _builtins.str
-    """"ideal". Empty: ideal."""
+    """"ideal", "camera", "radar" or "lidar". Empty: ideal."""
     range: _builtins.float
-    """In m. Absent: 100."""
+    """In m, to an object's nearest point."""
+    rate_hz: _builtins.float
+    """Measurements a second of simulation time. Absent: one for each frame."""
+    latency_ms: _builtins.float
+    """From a measurement to its result, in ms of simulation time."""
+    id: _builtins.int
+    """The OSI sensor id. Absent: the CRC-32 of the name, so that no other sensor affects it."""
+    detection_probability: _builtins.float
+    """For a near object in full view."""
+    range_falloff: _builtins.float
+    """The share of that probability which is lost at the end of the range, with the distance's
+    fourth power.
+    """
+    min_visible_share: _builtins.float
+    """The visible share at or below which nothing is detected."""
+    full_visible_share: _builtins.float
+    """The visible share from which an object counts as in full view."""
+    precipitation_loss: _builtins.float
+    """The share of the range that is lost in extreme precipitation."""
+    fog_loss: _builtins.float
+    """The share of the range that is lost in dense fog."""
+    darkness_loss: _builtins.float
+    """The share of the range that is lost on the darkest night."""
+    range_noise: _builtins.float
+    """The standard deviation of the distance, in m."""
+    range_noise_share: _builtins.float
+    """More of it, as a share of the distance."""
+    azimuth_noise_deg: _builtins.float
+    """The standard deviation of the azimuth, in degrees."""
+    elevation_noise_deg: _builtins.float
+    """The standard deviation of the elevation, in degrees."""
+    velocity_noise: _builtins.float
+    """The standard deviation of the velocity along each axis, in m/s."""
+    yaw_noise_deg: _builtins.float
+    """The standard deviation of a moving object's yaw, in degrees."""
+    size_noise_share: _builtins.float
+    """The standard deviation of length, width and height, as a share of each."""
+    false_positives: _builtins.float
+    """The mean number of moving objects that are not there, in each measurement."""
+    class_confusion: _builtins.float
+    """The probability that a moving object is taken for a similar class."""
+    track_seconds: _builtins.float
+    """For how long an object that is missed keeps its tracking id and age, in s."""
+    model: _builtins.str
+    """A model of your own, in place of the preset's, as "FILE.py:CLASS". The service looks for the
+    file in the folder models/ of its data folder.
+    """
     @_builtins.property
     def position(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """x, y, z from the centre of the host's rear axle, in m. Empty: zeros."""
+        """x, y, z from the centre of the host's rear axle, in m. If this and orientation_deg are empty:
+        the mounting position of the SensorView that is sensed, or else zeros.
+        """
 
     @_builtins.property
     def orientation_deg(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Roll, pitch, yaw in degrees. Empty: zeros."""
+        """Roll, pitch, yaw in degrees."""
 
     @_builtins.property
     def fov_deg(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """The whole horizontal and vertical opening, in degrees. Empty: 70 and 30."""
+        """The whole horizontal and vertical opening, in degrees."""
+
+    @_builtins.property
+    def reports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Some of "moving", "stationary", "signs", "lights", "markings" and "lanes". Empty: the preset's."""
+
+    @_builtins.property
+    def parameters(self) -> _struct_pb2.Struct:
+        """For that model."""
 
     def __init__(
         self,
@@ -57,16 +137,148 @@ class Sensor(_message.Message):
         orientation_deg: _abc.Iterable[_builtins.float] | None = ...,
         range: _builtins.float | None = ...,
         fov_deg: _abc.Iterable[_builtins.float] | None = ...,
+        rate_hz: _builtins.float | None = ...,
+        latency_ms: _builtins.float = ...,
+        id: _builtins.int | None = ...,
+        reports: _abc.Iterable[_builtins.str] | None = ...,
+        detection_probability: _builtins.float | None = ...,
+        range_falloff: _builtins.float | None = ...,
+        min_visible_share: _builtins.float | None = ...,
+        full_visible_share: _builtins.float | None = ...,
+        precipitation_loss: _builtins.float | None = ...,
+        fog_loss: _builtins.float | None = ...,
+        darkness_loss: _builtins.float | None = ...,
+        range_noise: _builtins.float | None = ...,
+        range_noise_share: _builtins.float | None = ...,
+        azimuth_noise_deg: _builtins.float | None = ...,
+        elevation_noise_deg: _builtins.float | None = ...,
+        velocity_noise: _builtins.float | None = ...,
+        yaw_noise_deg: _builtins.float | None = ...,
+        size_noise_share: _builtins.float | None = ...,
+        false_positives: _builtins.float | None = ...,
+        class_confusion: _builtins.float | None = ...,
+        track_seconds: _builtins.float | None = ...,
+        model: _builtins.str = ...,
+        parameters: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_range", b"_range", "range", b"range"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_azimuth_noise_deg", b"_azimuth_noise_deg", "_class_confusion", b"_class_confusion", "_darkness_loss", b"_darkness_loss", "_detection_probability", b"_detection_probability", "_elevation_noise_deg", b"_elevation_noise_deg", "_false_positives", b"_false_positives", "_fog_loss", b"_fog_loss", "_full_visible_share", b"_full_visible_share", "_id", b"_id", "_min_visible_share", b"_min_visible_share", "_precipitation_loss", b"_precipitation_loss", "_range", b"_range", "_range_falloff", b"_range_falloff", "_range_noise", b"_range_noise", "_range_noise_share", b"_range_noise_share", "_rate_hz", b"_rate_hz", "_size_noise_share", b"_size_noise_share", "_track_seconds", b"_track_seconds", "_velocity_noise", b"_velocity_noise", "_yaw_noise_deg", b"_yaw_noise_deg", "azimuth_noise_deg", b"azimuth_noise_deg", "class_confusion", b"class_confusion", "darkness_loss", b"darkness_loss", "detection_probability", b"detection_probability", "elevation_noise_deg", b"elevation_noise_deg", "false_positives", b"false_positives", "fog_loss", b"fog_loss", "full_visible_share", b"full_visible_share", "id", b"id", "min_visible_share", b"min_visible_share", "parameters", b"parameters", "precipitation_loss", b"precipitation_loss", "range", b"range", "range_falloff", b"range_falloff", "range_noise", b"range_noise", "range_noise_share", b"range_noise_share", "rate_hz", b"rate_hz", "size_noise_share", b"size_noise_share", "track_seconds", b"track_seconds", "velocity_noise", b"velocity_noise", "yaw_noise_deg", b"yaw_noise_deg"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_range", b"_range", "fov_deg", b"fov_deg", "name", b"name", "orientation_deg", b"orientation_deg", "position", b"position", "preset", b"preset", "range", b"range"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_azimuth_noise_deg", b"_azimuth_noise_deg", "_class_confusion", b"_class_confusion", "_darkness_loss", b"_darkness_loss", "_detection_probability", b"_detection_probability", "_elevation_noise_deg", b"_elevation_noise_deg", "_false_positives", b"_false_positives", "_fog_loss", b"_fog_loss", "_full_visible_share", b"_full_visible_share", "_id", b"_id", "_min_visible_share", b"_min_visible_share", "_precipitation_loss", b"_precipitation_loss", "_range", b"_range", "_range_falloff", b"_range_falloff", "_range_noise", b"_range_noise", "_range_noise_share", b"_range_noise_share", "_rate_hz", b"_rate_hz", "_size_noise_share", b"_size_noise_share", "_track_seconds", b"_track_seconds", "_velocity_noise", b"_velocity_noise", "_yaw_noise_deg", b"_yaw_noise_deg", "azimuth_noise_deg", b"azimuth_noise_deg", "class_confusion", b"class_confusion", "darkness_loss", b"darkness_loss", "detection_probability", b"detection_probability", "elevation_noise_deg", b"elevation_noise_deg", "false_positives", b"false_positives", "fog_loss", b"fog_loss", "fov_deg", b"fov_deg", "full_visible_share", b"full_visible_share", "id", b"id", "latency_ms", b"latency_ms", "min_visible_share", b"min_visible_share", "model", b"model", "name", b"name", "orientation_deg", b"orientation_deg", "parameters", b"parameters", "position", b"position", "precipitation_loss", b"precipitation_loss", "preset", b"preset", "range", b"range", "range_falloff", b"range_falloff", "range_noise", b"range_noise", "range_noise_share", b"range_noise_share", "rate_hz", b"rate_hz", "reports", b"reports", "size_noise_share", b"size_noise_share", "track_seconds", b"track_seconds", "velocity_noise", b"velocity_noise", "yaw_noise_deg", b"yaw_noise_deg"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__azimuth_noise_deg: _TypeAlias = _typing.Literal["azimuth_noise_deg"]  # noqa: Y015
+    _WhichOneofArgType__azimuth_noise_deg: _TypeAlias = _typing.Literal["_azimuth_noise_deg", b"_azimuth_noise_deg"]  # noqa: Y015
+    _WhichOneofReturnType__class_confusion: _TypeAlias = _typing.Literal["class_confusion"]  # noqa: Y015
+    _WhichOneofArgType__class_confusion: _TypeAlias = _typing.Literal["_class_confusion", b"_class_confusion"]  # noqa: Y015
+    _WhichOneofReturnType__darkness_loss: _TypeAlias = _typing.Literal["darkness_loss"]  # noqa: Y015
+    _WhichOneofArgType__darkness_loss: _TypeAlias = _typing.Literal["_darkness_loss", b"_darkness_loss"]  # noqa: Y015
+    _WhichOneofReturnType__detection_probability: _TypeAlias = _typing.Literal["detection_probability"]  # noqa: Y015
+    _WhichOneofArgType__detection_probability: _TypeAlias = _typing.Literal["_detection_probability", b"_detection_probability"]  # noqa: Y015
+    _WhichOneofReturnType__elevation_noise_deg: _TypeAlias = _typing.Literal["elevation_noise_deg"]  # noqa: Y015
+    _WhichOneofArgType__elevation_noise_deg: _TypeAlias = _typing.Literal["_elevation_noise_deg", b"_elevation_noise_deg"]  # noqa: Y015
+    _WhichOneofReturnType__false_positives: _TypeAlias = _typing.Literal["false_positives"]  # noqa: Y015
+    _WhichOneofArgType__false_positives: _TypeAlias = _typing.Literal["_false_positives", b"_false_positives"]  # noqa: Y015
+    _WhichOneofReturnType__fog_loss: _TypeAlias = _typing.Literal["fog_loss"]  # noqa: Y015
+    _WhichOneofArgType__fog_loss: _TypeAlias = _typing.Literal["_fog_loss", b"_fog_loss"]  # noqa: Y015
+    _WhichOneofReturnType__full_visible_share: _TypeAlias = _typing.Literal["full_visible_share"]  # noqa: Y015
+    _WhichOneofArgType__full_visible_share: _TypeAlias = _typing.Literal["_full_visible_share", b"_full_visible_share"]  # noqa: Y015
+    _WhichOneofReturnType__id: _TypeAlias = _typing.Literal["id"]  # noqa: Y015
+    _WhichOneofArgType__id: _TypeAlias = _typing.Literal["_id", b"_id"]  # noqa: Y015
+    _WhichOneofReturnType__min_visible_share: _TypeAlias = _typing.Literal["min_visible_share"]  # noqa: Y015
+    _WhichOneofArgType__min_visible_share: _TypeAlias = _typing.Literal["_min_visible_share", b"_min_visible_share"]  # noqa: Y015
+    _WhichOneofReturnType__precipitation_loss: _TypeAlias = _typing.Literal["precipitation_loss"]  # noqa: Y015
+    _WhichOneofArgType__precipitation_loss: _TypeAlias = _typing.Literal["_precipitation_loss", b"_precipitation_loss"]  # noqa: Y015
     _WhichOneofReturnType__range: _TypeAlias = _typing.Literal["range"]  # noqa: Y015
     _WhichOneofArgType__range: _TypeAlias = _typing.Literal["_range", b"_range"]  # noqa: Y015
+    _WhichOneofReturnType__range_falloff: _TypeAlias = _typing.Literal["range_falloff"]  # noqa: Y015
+    _WhichOneofArgType__range_falloff: _TypeAlias = _typing.Literal["_range_falloff", b"_range_falloff"]  # noqa: Y015
+    _WhichOneofReturnType__range_noise: _TypeAlias = _typing.Literal["range_noise"]  # noqa: Y015
+    _WhichOneofArgType__range_noise: _TypeAlias = _typing.Literal["_range_noise", b"_range_noise"]  # noqa: Y015
+    _WhichOneofReturnType__range_noise_share: _TypeAlias = _typing.Literal["range_noise_share"]  # noqa: Y015
+    _WhichOneofArgType__range_noise_share: _TypeAlias = _typing.Literal["_range_noise_share", b"_range_noise_share"]  # noqa: Y015
+    _WhichOneofReturnType__rate_hz: _TypeAlias = _typing.Literal["rate_hz"]  # noqa: Y015
+    _WhichOneofArgType__rate_hz: _TypeAlias = _typing.Literal["_rate_hz", b"_rate_hz"]  # noqa: Y015
+    _WhichOneofReturnType__size_noise_share: _TypeAlias = _typing.Literal["size_noise_share"]  # noqa: Y015
+    _WhichOneofArgType__size_noise_share: _TypeAlias = _typing.Literal["_size_noise_share", b"_size_noise_share"]  # noqa: Y015
+    _WhichOneofReturnType__track_seconds: _TypeAlias = _typing.Literal["track_seconds"]  # noqa: Y015
+    _WhichOneofArgType__track_seconds: _TypeAlias = _typing.Literal["_track_seconds", b"_track_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__velocity_noise: _TypeAlias = _typing.Literal["velocity_noise"]  # noqa: Y015
+    _WhichOneofArgType__velocity_noise: _TypeAlias = _typing.Literal["_velocity_noise", b"_velocity_noise"]  # noqa: Y015
+    _WhichOneofReturnType__yaw_noise_deg: _TypeAlias = _typing.Literal["yaw_noise_deg"]  # noqa: Y015
+    _WhichOneofArgType__yaw_noise_deg: _TypeAlias = _typing.Literal["_yaw_noise_deg", b"_yaw_noise_deg"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__azimuth_noise_deg) -> _WhichOneofReturnType__azimuth_noise_deg | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__class_confusion) -> _WhichOneofReturnType__class_confusion | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__darkness_loss) -> _WhichOneofReturnType__darkness_loss | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__detection_probability) -> _WhichOneofReturnType__detection_probability | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__elevation_noise_deg) -> _WhichOneofReturnType__elevation_noise_deg | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__false_positives) -> _WhichOneofReturnType__false_positives | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fog_loss) -> _WhichOneofReturnType__fog_loss | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__full_visible_share) -> _WhichOneofReturnType__full_visible_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__id) -> _WhichOneofReturnType__id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_visible_share) -> _WhichOneofReturnType__min_visible_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__precipitation_loss) -> _WhichOneofReturnType__precipitation_loss | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__range) -> _WhichOneofReturnType__range | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__range_falloff) -> _WhichOneofReturnType__range_falloff | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__range_noise) -> _WhichOneofReturnType__range_noise | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__range_noise_share) -> _WhichOneofReturnType__range_noise_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rate_hz) -> _WhichOneofReturnType__rate_hz | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size_noise_share) -> _WhichOneofReturnType__size_noise_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__track_seconds) -> _WhichOneofReturnType__track_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__velocity_noise) -> _WhichOneofReturnType__velocity_noise | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__yaw_noise_deg) -> _WhichOneofReturnType__yaw_noise_deg | None: ...
 
 Global___Sensor: _TypeAlias = Sensor  # noqa: Y015
+
+@_typing.final
+class Weather(_message.Message):
+    """Conditions that take the place of the ground truth's own. Each is a name from
+    osi3.EnvironmentalConditions, without its prefix; empty: as the ground truth says.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRECIPITATION_FIELD_NUMBER: _builtins.int
+    FOG_FIELD_NUMBER: _builtins.int
+    AMBIENT_ILLUMINATION_FIELD_NUMBER: _builtins.int
+    precipitation: _builtins.str
+    """Such as "none", "light" or "heavy"."""
+    fog: _builtins.str
+    """Such as "good_visibility", "mist" or "dense"."""
+    ambient_illumination: _builtins.str
+    """From "level1", the darkest night, to "level9", full daylight."""
+    def __init__(
+        self,
+        *,
+        precipitation: _builtins.str = ...,
+        fog: _builtins.str = ...,
+        ambient_illumination: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ambient_illumination", b"ambient_illumination", "fog", b"fog", "precipitation", b"precipitation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Weather: _TypeAlias = Weather  # noqa: Y015
 
 @_typing.final
 class Rig(_message.Message):
@@ -76,21 +288,31 @@ class Rig(_message.Message):
 
     SENSORS_FIELD_NUMBER: _builtins.int
     HOST_ID_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    WEATHER_FIELD_NUMBER: _builtins.int
     host_id: _builtins.int
     """The OSI id of the vehicle. Absent: the ground truth names it."""
+    seed: _builtins.int
+    """For all that is random."""
     @_builtins.property
     def sensors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sensor]:
-        """1 to 64 of them. The nth has the OSI sensor id n, from 1."""
+        """1 to 64 of them."""
+
+    @_builtins.property
+    def weather(self) -> Global___Weather:
+        """The weather."""
 
     def __init__(
         self,
         *,
         sensors: _abc.Iterable[Global___Sensor] | None = ...,
         host_id: _builtins.int | None = ...,
+        seed: _builtins.int = ...,
+        weather: Global___Weather | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_host_id", b"_host_id", "host_id", b"host_id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_host_id", b"_host_id", "host_id", b"host_id", "weather", b"weather"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host_id", b"_host_id", "host_id", b"host_id", "sensors", b"sensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host_id", b"_host_id", "host_id", b"host_id", "seed", b"seed", "sensors", b"sensors", "weather", b"weather"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__host_id: _TypeAlias = _typing.Literal["host_id"]  # noqa: Y015
     _WhichOneofArgType__host_id: _TypeAlias = _typing.Literal["_host_id", b"_host_id"]  # noqa: Y015
@@ -100,14 +322,19 @@ Global___Rig: _TypeAlias = Rig  # noqa: Y015
 
 @_typing.final
 class SenseJob(_message.Message):
-    """Reads osi3.GroundTruth, and publishes osi3.SensorData for each sensor as CHANNEL/SENSOR."""
+    """Reads osi3.GroundTruth or osi3.SensorView, and publishes osi3.SensorData for each sensor as
+    CHANNEL/SENSOR.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CHANNEL_FIELD_NUMBER: _builtins.int
     RIG_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
     channel: _builtins.str
     """The name of the ground truth's channel."""
+    views: _builtins.bool
+    """True to publish each sensor's osi3.SensorView too, as CHANNEL/SENSOR/view."""
     @_builtins.property
     def rig(self) -> Global___Rig:
         """The sensors."""
@@ -117,38 +344,219 @@ class SenseJob(_message.Message):
         *,
         channel: _builtins.str = ...,
         rig: Global___Rig | None = ...,
+        views: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rig", b"rig"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "rig", b"rig"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "rig", b"rig", "views", b"views"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SenseJob: _TypeAlias = SenseJob  # noqa: Y015
 
 @_typing.final
-class SenseRequest(_message.Message):
+class Frame(_message.Message):
+    """One frame of a simulation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUND_TRUTH_FIELD_NUMBER: _builtins.int
+    SENSOR_VIEW_FIELD_NUMBER: _builtins.int
+    ground_truth: _builtins.bytes
+    """A serialized osi3.GroundTruth."""
+    sensor_view: _builtins.bytes
+    """A serialized osi3.SensorView."""
+    def __init__(
+        self,
+        *,
+        ground_truth: _builtins.bytes = ...,
+        sensor_view: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ground_truth", b"ground_truth", "message", b"message", "sensor_view", b"sensor_view"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ground_truth", b"ground_truth", "message", b"message", "sensor_view", b"sensor_view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["ground_truth", "sensor_view"]  # noqa: Y015
+    _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
+
+Global___Frame: _TypeAlias = Frame  # noqa: Y015
+
+@_typing.final
+class Measurement(_message.Message):
+    """What one sensor made of one frame."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SENSOR_FIELD_NUMBER: _builtins.int
+    SENSOR_DATA_FIELD_NUMBER: _builtins.int
+    SENSOR_VIEW_FIELD_NUMBER: _builtins.int
+    sensor: _builtins.str
+    """The sensor's name."""
+    sensor_data: _builtins.bytes
+    """A serialized osi3.SensorData, in the sensor's frame."""
+    sensor_view: _builtins.bytes
+    """If views were asked for: a serialized osi3.SensorView, in global coordinates."""
+    def __init__(
+        self,
+        *,
+        sensor: _builtins.str = ...,
+        sensor_data: _builtins.bytes = ...,
+        sensor_view: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sensor", b"sensor", "sensor_data", b"sensor_data", "sensor_view", b"sensor_view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
+
+@_typing.final
+class SenseFrameRequest(_message.Message):
     """One frame to sense."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RIG_FIELD_NUMBER: _builtins.int
-    GROUND_TRUTH_FIELD_NUMBER: _builtins.int
-    ground_truth: _builtins.bytes
-    """A serialized osi3.GroundTruth."""
+    FRAME_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
+    views: _builtins.bool
+    """True to get each sensor's view too."""
     @_builtins.property
     def rig(self) -> Global___Rig:
-        """Read from the first request only."""
+        """The sensors."""
+
+    @_builtins.property
+    def frame(self) -> Global___Frame:
+        """The frame."""
 
     def __init__(
         self,
         *,
         rig: Global___Rig | None = ...,
-        ground_truth: _builtins.bytes = ...,
+        frame: Global___Frame | None = ...,
+        views: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "rig", b"rig"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "rig", b"rig", "views", b"views"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SenseFrameRequest: _TypeAlias = SenseFrameRequest  # noqa: Y015
+
+@_typing.final
+class SenseFrameResponse(_message.Message):
+    """What the rig makes of one frame."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
+        """One for each sensor, in the rig's order."""
+
+    def __init__(
+        self,
+        *,
+        measurements: _abc.Iterable[Global___Measurement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SenseFrameResponse: _TypeAlias = SenseFrameResponse  # noqa: Y015
+
+@_typing.final
+class SenseBatchRequest(_message.Message):
+    """Frames to sense."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RIG_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
+    views: _builtins.bool
+    """True to get each sensor's views too."""
+    @_builtins.property
+    def rig(self) -> Global___Rig:
+        """The sensors."""
+
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
+        """In the order of their times."""
+
+    def __init__(
+        self,
+        *,
+        rig: Global___Rig | None = ...,
+        frames: _abc.Iterable[Global___Frame] | None = ...,
+        views: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rig", b"rig"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ground_truth", b"ground_truth", "rig", b"rig"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "rig", b"rig", "views", b"views"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SenseBatchRequest: _TypeAlias = SenseBatchRequest  # noqa: Y015
+
+@_typing.final
+class SenseBatchResponse(_message.Message):
+    """What the rig makes of all frames."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
+        """In the order in which they are ready."""
+
+    def __init__(
+        self,
+        *,
+        measurements: _abc.Iterable[Global___Measurement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SenseBatchResponse: _TypeAlias = SenseBatchResponse  # noqa: Y015
+
+@_typing.final
+class SenseRequest(_message.Message):
+    """The next frames of a stream."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RIG_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    VIEWS_FIELD_NUMBER: _builtins.int
+    views: _builtins.bool
+    """True to get each sensor's views too. Read from the first request only."""
+    @_builtins.property
+    def rig(self) -> Global___Rig:
+        """Read from the first request only."""
+
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
+        """One or more. Several to a request are faster."""
+
+    def __init__(
+        self,
+        *,
+        rig: Global___Rig | None = ...,
+        frames: _abc.Iterable[Global___Frame] | None = ...,
+        views: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rig", b"rig"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "rig", b"rig", "views", b"views"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -156,23 +564,23 @@ Global___SenseRequest: _TypeAlias = SenseRequest  # noqa: Y015
 
 @_typing.final
 class SenseResponse(_message.Message):
-    """What the rig makes of one frame."""
+    """The measurements that are ready by the time of a request's last frame."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SENSOR_DATA_FIELD_NUMBER: _builtins.int
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def sensor_data(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """A serialized osi3.SensorData for each sensor, in the rig's order and the sensor's frame."""
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
+        """In the order in which they are ready; perhaps none."""
 
     def __init__(
         self,
         *,
-        sensor_data: _abc.Iterable[_builtins.bytes] | None = ...,
+        measurements: _abc.Iterable[Global___Measurement] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sensor_data", b"sensor_data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["measurements", b"measurements"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

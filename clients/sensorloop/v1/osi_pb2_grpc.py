@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class OsiServiceStub:
-    """Turns ASAM OSI ground truth into sensor data.
+    """Turns ASAM OSI ground truth into sensor data. OSI messages travel as bytes, which a client may
+    declare with their own types instead. The three calls give the same bytes for the same frames.
     """
 
     def __init__(self, channel):
@@ -35,6 +36,16 @@ class OsiServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.SenseFrame = channel.unary_unary(
+                '/sensorloop.v1.OsiService/SenseFrame',
+                request_serializer=sensorloop_dot_v1_dot_osi__pb2.SenseFrameRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_osi__pb2.SenseFrameResponse.FromString,
+                _registered_method=True)
+        self.SenseBatch = channel.unary_unary(
+                '/sensorloop.v1.OsiService/SenseBatch',
+                request_serializer=sensorloop_dot_v1_dot_osi__pb2.SenseBatchRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_osi__pb2.SenseBatchResponse.FromString,
+                _registered_method=True)
         self.Sense = channel.stream_stream(
                 '/sensorloop.v1.OsiService/Sense',
                 request_serializer=sensorloop_dot_v1_dot_osi__pb2.SenseRequest.SerializeToString,
@@ -43,12 +54,28 @@ class OsiServiceStub:
 
 
 class OsiServiceServicer:
-    """Turns ASAM OSI ground truth into sensor data.
+    """Turns ASAM OSI ground truth into sensor data. OSI messages travel as bytes, which a client may
+    declare with their own types instead. The three calls give the same bytes for the same frames.
     """
 
+    def SenseFrame(self, request, context):
+        """Senses one frame, which has to name its host and hold all its content. Every sensor measures,
+        whatever its rate.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SenseBatch(self, request, context):
+        """Senses consecutive frames of one simulation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sense(self, request_iterator, context):
-        """Senses one stream of frames without the bus. Content that only the first frame holds is
-        remembered until the call ends.
+        """Senses a stream of frames, and answers each request. Content that only the first frame holds is
+        remembered. If latency still holds measurements back at the end, one more response has them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -57,6 +84,16 @@ class OsiServiceServicer:
 
 def add_OsiServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'SenseFrame': grpc.unary_unary_rpc_method_handler(
+                    servicer.SenseFrame,
+                    request_deserializer=sensorloop_dot_v1_dot_osi__pb2.SenseFrameRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_osi__pb2.SenseFrameResponse.SerializeToString,
+            ),
+            'SenseBatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.SenseBatch,
+                    request_deserializer=sensorloop_dot_v1_dot_osi__pb2.SenseBatchRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_osi__pb2.SenseBatchResponse.SerializeToString,
+            ),
             'Sense': grpc.stream_stream_rpc_method_handler(
                     servicer.Sense,
                     request_deserializer=sensorloop_dot_v1_dot_osi__pb2.SenseRequest.FromString,
@@ -71,8 +108,63 @@ def add_OsiServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OsiService:
-    """Turns ASAM OSI ground truth into sensor data.
+    """Turns ASAM OSI ground truth into sensor data. OSI messages travel as bytes, which a client may
+    declare with their own types instead. The three calls give the same bytes for the same frames.
     """
+
+    @staticmethod
+    def SenseFrame(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.OsiService/SenseFrame',
+            sensorloop_dot_v1_dot_osi__pb2.SenseFrameRequest.SerializeToString,
+            sensorloop_dot_v1_dot_osi__pb2.SenseFrameResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SenseBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.OsiService/SenseBatch',
+            sensorloop_dot_v1_dot_osi__pb2.SenseBatchRequest.SerializeToString,
+            sensorloop_dot_v1_dot_osi__pb2.SenseBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Sense(request_iterator,

@@ -27,29 +27,65 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OsiServiceStub:
-    """Turns ASAM OSI ground truth into sensor data."""
+    """Turns ASAM OSI ground truth into sensor data. OSI messages travel as bytes, which a client may
+    declare with their own types instead. The three calls give the same bytes for the same frames.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> OsiServiceAsyncStub: ...
+    SenseFrame: _grpc.UnaryUnaryMultiCallable[_osi_pb2.SenseFrameRequest, _osi_pb2.SenseFrameResponse]
+    """Senses one frame, which has to name its host and hold all its content. Every sensor measures,
+    whatever its rate.
+    """
+    SenseBatch: _grpc.UnaryUnaryMultiCallable[_osi_pb2.SenseBatchRequest, _osi_pb2.SenseBatchResponse]
+    """Senses consecutive frames of one simulation."""
     Sense: _grpc.StreamStreamMultiCallable[_osi_pb2.SenseRequest, _osi_pb2.SenseResponse]
-    """Senses one stream of frames without the bus. Content that only the first frame holds is
-    remembered until the call ends.
+    """Senses a stream of frames, and answers each request. Content that only the first frame holds is
+    remembered. If latency still holds measurements back at the end, one more response has them.
     """
 
 @_typing.type_check_only
 class OsiServiceAsyncStub(OsiServiceStub):
-    """Turns ASAM OSI ground truth into sensor data."""
+    """Turns ASAM OSI ground truth into sensor data. OSI messages travel as bytes, which a client may
+    declare with their own types instead. The three calls give the same bytes for the same frames.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    SenseFrame: _aio.UnaryUnaryMultiCallable[_osi_pb2.SenseFrameRequest, _osi_pb2.SenseFrameResponse]  # type: ignore[assignment]
+    """Senses one frame, which has to name its host and hold all its content. Every sensor measures,
+    whatever its rate.
+    """
+    SenseBatch: _aio.UnaryUnaryMultiCallable[_osi_pb2.SenseBatchRequest, _osi_pb2.SenseBatchResponse]  # type: ignore[assignment]
+    """Senses consecutive frames of one simulation."""
     Sense: _aio.StreamStreamMultiCallable[_osi_pb2.SenseRequest, _osi_pb2.SenseResponse]  # type: ignore[assignment]
-    """Senses one stream of frames without the bus. Content that only the first frame holds is
-    remembered until the call ends.
+    """Senses a stream of frames, and answers each request. Content that only the first frame holds is
+    remembered. If latency still holds measurements back at the end, one more response has them.
     """
 
 class OsiServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Turns ASAM OSI ground truth into sensor data."""
+    """Turns ASAM OSI ground truth into sensor data. OSI messages travel as bytes, which a client may
+    declare with their own types instead. The three calls give the same bytes for the same frames.
+    """
+
+    @_abc_1.abstractmethod
+    def SenseFrame(
+        self,
+        request: _osi_pb2.SenseFrameRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_osi_pb2.SenseFrameResponse, _abc.Awaitable[_osi_pb2.SenseFrameResponse]]:
+        """Senses one frame, which has to name its host and hold all its content. Every sensor measures,
+        whatever its rate.
+        """
+
+    @_abc_1.abstractmethod
+    def SenseBatch(
+        self,
+        request: _osi_pb2.SenseBatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_osi_pb2.SenseBatchResponse, _abc.Awaitable[_osi_pb2.SenseBatchResponse]]:
+        """Senses consecutive frames of one simulation."""
 
     @_abc_1.abstractmethod
     def Sense(
@@ -57,8 +93,8 @@ class OsiServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_osi_pb2.SenseRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_osi_pb2.SenseResponse], _abc.AsyncIterator[_osi_pb2.SenseResponse]]:
-        """Senses one stream of frames without the bus. Content that only the first frame holds is
-        remembered until the call ends.
+        """Senses a stream of frames, and answers each request. Content that only the first frame holds is
+        remembered. If latency still holds measurements back at the end, one more response has them.
         """
 
 def add_OsiServiceServicer_to_server(servicer: OsiServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -6,10 +6,9 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from osi3.osi_sensordata_pb2 import SensorData
 
 from sensorloop import Calibration, Sample
-from sensorloop.formats.osi_world import boxes_of
+from sensorloop.formats.osi_world import boxes_of, detected
 from sensorloop.geometry import Floats, Pose
 from sensorloop_cli.demo.stages import SENSORS
 from sensorloop_sim.simulator import TRUTH
@@ -49,12 +48,13 @@ def _from_above(last: Mapping[str, Sample]) -> NDArray[Any]:
     detections: list[Any] = []
     for sensor in SENSORS:
         sample = last[f"{TRUTH}/{sensor['name']}"]
-        mount, data = _mount(sample), SensorData.FromString(bytes(sample.payload))
+        mount = _mount(sample)
         angles = np.radians(np.linspace(-0.5, 0.5, 32) * sensor["fov_deg"][0])
         rim = np.stack([np.cos(angles), np.sin(angles), 0 * angles], axis=1) * sensor["range"]
         cv2.fillPoly(canvas, [_pixels(np.vstack([rim, (0, 0, 0)]), mount)], VIEW, cv2.LINE_AA)
-        for objects, colour in (data.moving_object, MOVING), (data.stationary_object, STATIONARY):
-            detections += [(_pixels(c, mount), colour) for c in boxes_of(objects).corners()]
+        for field, colour in ("moving_object", MOVING), ("stationary_object", STATIONARY):
+            boxes = boxes_of(detected(bytes(sample.payload), field))
+            detections += [(_pixels(corners, mount), colour) for corners in boxes.corners()]
     sweep = last["lidar"].array()
     points = _pixels(np.stack([sweep[axis] for axis in "xyz"], axis=1), _mount(last["lidar"]))
     x, y = points[((points >= 0) & (points < canvas.shape[1::-1])).all(axis=1)].T

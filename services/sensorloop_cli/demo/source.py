@@ -6,9 +6,10 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from sensorloop.formats.footage import Footage
+from sensorloop.formats.osi_messages import JITTER_NS
 from sensorloop.formats.osi_trace import read_ground_truth
 from sensorloop_sim.highway import Highway
-from sensorloop_sim.simulator import JITTER_NS, Simulator, Step
+from sensorloop_sim.simulator import Simulator, Step
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Sensor models, beside one in plain Python."""

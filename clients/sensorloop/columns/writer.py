@@ -1,0 +1,146 @@
+"""Writing the rows of a table as a repeated message."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+from numpy.typing import NDArray
+
+from sensorloop.columns import Table
+from sensorloop.kernel import inlined, kernel
+
+ABSENT = -1
+"""In an int64 column, as NaN is in a float64 one: the field is left out."""
+
+# The steps that write a row. They run from its end to its start, so that each length is known.
+_DOUBLE, _VARINT, _COPY, _COPY_ALL, _END, _START = range(6)
+_TAG_BYTES, _VARINT_BYTES = 5, 10
+
+Tree = dict[str, "Tree | int"]
+
+
+class Writer:
+    """Writes each row as the field `rows` of `message`, or as the whole if that is empty.
+
+    `fields` ties paths within a row's message to columns. A path passes through a repeated field
+    as `name:0`, `name:1` and so on. A message with no field is left out, and the bytes are those
+    that the protobuf library would write.
+    """
+
+    def __init__(
+        self,
+        message: type[Message],
+        rows: str,
+        row_type: np.dtype[np.void],
+        fields: Mapping[str, str],
+    ) -> None:
+        columns = list(row_type.names or ())
+        self._width = len(columns)
+        tree: Any = {}
+        for path, column in fields.items():
+            *parents, leaf = filter(None, (rows, *path.split(".")))
+            branch = tree
+            for name in parents:
+                branch = branch.setdefault(name, {})
+            branch[leaf] = columns.index(column)
+        self._steps = np.array(list(_steps(message.DESCRIPTOR, tree))[::-1], np.int64)
+
+    def write(self, table: Table, source: bytes = b"") -> NDArray[np.uint8]:
+        """The serialized rows. Spans refer to `source`."""
+        return self.write_with_offsets(table, source)[0]
+
+    def write_with_offsets(
+        self, table: Table, source: bytes = b""
+    ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """Also where each row starts, and where the last one ends."""
+        return _write(np.ndarray((len(table), self._width), np.int64, table), self._steps, source)
+
+
+def _steps(descriptor: Any, tree: Tree) -> Iterator[tuple[int, int, int]]:
+    """Each step's action, column and tag, in the order of the bytes."""
+    fields = {key: descriptor.fields_by_name[key.partition(":")[0]] for key in tree}
+    for key in sorted(tree, key=lambda key: (fields[key].number, key)):
+        field, content = fields[key], tree[key]
+        tag = field.number << 3
+        if isinstance(content, dict):
+            yield _START, 0, tag | 2
+            yield from _steps(field.message_type, content)
+            yield _END, 0, 0
+        elif field.message_type:
+            # A single message may come from a field with another number; a list keeps its tags.
+            yield _COPY_ALL if field.is_repeated else _COPY, content, tag | 2
+        elif field.type == field.TYPE_DOUBLE:
+            yield _DOUBLE, content, tag | 1
+        else:
+            yield _VARINT, content, tag
+
+
+@inlined
+def _prepend_varint(out: NDArray[np.uint8], at: int, value: Any) -> int:
+    if 0 <= value < 0x80:
+        out[np.uint64(at - 1)] = value
+        return at - 1
+    bits, size = np.uint64(value), 1
+    while size < _VARINT_BYTES and bits >> np.uint64(7 * size):
+        size += 1
+    for number in range(size):
+        more = 0x80 if number < size - 1 else 0
+        out[np.uint64(at - size + number)] = np.int64(bits >> np.uint64(7 * number)) & 0x7F | more
+    return at - size
+
+
+@kernel
+def _write(
+    words: NDArray[np.int64], steps: NDArray[np.int64], source: bytes
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    room = len(words) * len(steps) * (_TAG_BYTES + _VARINT_BYTES)
+    for step in range(len(steps)):
+        if steps[step, 0] == _COPY or steps[step, 0] == _COPY_ALL:
+            for row in range(len(words)):
+                span = words[row, steps[step, 1]]
+                if not 0 <= span >> 32 <= span & 0xFFFFFFFF <= len(source):
+                    raise ValueError("a span is outside its source")
+                room += (span & 0xFFFFFFFF) - (span >> 32)
+    out, ends = np.empty(room, np.uint8), np.empty(len(steps), np.int64)
+    offsets = np.empty(len(words) + 1, np.int64)
+    at, depth = room, 0
+    offsets[-1] = at
+    for row in range(len(words) - 1, -1, -1):
+        for step in range(len(steps)):
+            action, value = steps[step, 0], words[np.uint64(row), np.uint64(steps[step, 1])]
+            if action == _DOUBLE:
+                if value & 0x7FFFFFFFFFFFFFFF > 0x7FF0000000000000:  # NaN
+                    continue
+                at -= 8
+                for place in range(8):
+                    out[np.uint64(at) + np.uint64(place)] = value >> (8 * place)
+            elif action == _END:
+                ends[np.uint64(depth)] = at
+                depth += 1
+                continue
+            elif action == _START:
+                depth -= 1
+                if ends[np.uint64(depth)] == at:
+                    continue
+                at = _prepend_varint(out, at, ends[np.uint64(depth)] - at)
+            elif action == _VARINT:
+                if value == ABSENT:
+                    continue
+                at = _prepend_varint(out, at, value)
+            else:
+                start, end = value >> 32, value & 0xFFFFFFFF
+                while action == _COPY and start < end:
+                    start += 1
+                    if source[start - 1] < 0x80:
+                        break
+                at -= end - start
+                for place in range(end - start):
+                    out[np.uint64(at + place)] = source[np.uint64(start + place)]
+                if action == _COPY_ALL or start == end:
+                    continue
+            at = _prepend_varint(out, at, steps[step, 2])
+        offsets[row] = at
+    for row in range(len(offsets)):
+        offsets[row] -= at
+    return out[at:], offsets

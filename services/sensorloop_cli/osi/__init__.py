@@ -1,0 +1,1 @@
+"""The `osi` commands, which work on traces and need no service."""

@@ -1,0 +1,110 @@
+"""The built-in sensor model: from what a sensor can see to the SensorData that it reports."""
+
+import zlib
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from osi3.osi_sensordata_pb2 import DetectedEntityHeader
+
+from sensorloop.columns import Table, spans, table_type
+from sensorloop_osi import detections, frames, noise
+from sensorloop_osi.coverage import identity
+from sensorloop_osi.presets import REPORTS, Quality
+from sensorloop_osi.rig import Sensor
+from sensorloop_osi.scenery import Scenery
+from sensorloop_osi.sighting import MOVING, Sighting, Viewpoint
+from sensorloop_osi.weather import share_of_range
+
+LINES = "lane_boundary"
+
+_SETTINGS = table_type(
+    "seed true_ids certain noisy", " ".join(["reach", "horizontal", *asdict(Quality())])
+)
+_NO_TRACKS = np.empty(0, noise.TRACK)
+_POINT = np.zeros(1, detections.LINE_POINT)
+
+
+class BuiltInModel:
+    """It reads only what a SensorView of the same sighting would hold."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._sensor = sensor
+        fields = [REPORTS[word] for word in sensor.reports]
+        self._settings = {field: _settings(sensor, field) for field in fields}
+        self._tracks = dict.fromkeys(fields, _NO_TRACKS)
+        self._issued = np.zeros(1, np.int64)
+        self._blank = detections.blank(sensor.id)
+        self._heading, self._cycle = detections.heading_writer(fields), 0
+        self._scenery: Scenery | None = None
+        self._viewpoint: Viewpoint | None = None
+        self._identity, self._reach = b"", sensor.range
+
+    def sense(self, sighting: Sighting, ready_ns: int) -> bytes:
+        world, _, scenery = sighting.scene
+        if scenery is not self._scenery:
+            self._scenery = scenery
+            self._reach = self._sensor.range * share_of_range(
+                self._sensor.quality, scenery.conditions
+            )
+            for settings in self._settings.values():
+                settings["reach"] = self._reach
+        if sighting.viewpoint != self._viewpoint:
+            self._viewpoint = sighting.viewpoint
+            self._identity = identity(self._sensor.id, sighting.viewpoint).SerializeToString()
+        times = *divmod(ready_ns, 10**9), *divmod(world.time_ns, 10**9)
+        heading = *times, self._cycle, DetectedEntityHeader.DATA_QUALIFIER_AVAILABLE
+        self._cycle += 1
+        parts: list[Any] = [self._identity, self._heading.write(np.array([heading]))]
+        for field in self._settings:
+            if field != MOVING and not world.static[field].data:
+                continue
+            if field == LINES:
+                found, source = self._lines(sighting)
+            else:
+                things, sights = sighting.of(field)
+                found, source = sighting.locate(things, sights, self._blank), things.source
+            reported, self._tracks[field] = noise.measure(
+                found,
+                self._tracks[field],
+                self._settings[field],
+                world.time_ns,
+                self._issued,
+                sighting.poses,
+                detections.SIMILAR,
+                self._blank,
+            )
+            parts.append(detections.WRITERS[field].write(reported, source))
+        return b"".join(parts)
+
+    def _lines(self, sighting: Sighting) -> tuple[Table, bytes]:
+        """A row for each stretch of a boundary that is in view, and the bytes of their points."""
+        world = sighting.scene.world
+        section = world.static[LINES]
+        found, points, firsts = frames.trace_lines(
+            section.items, section.parts, *sighting.lines(LINES, self._reach), self._blank, _POINT
+        )
+        noise.blur_points(points, self._settings[LINES], world.time_ns)
+        source = b""
+        for column, writer in zip(
+            ("outline", "outline_rmse"), detections.LINE_WRITERS, strict=True
+        ):
+            written, offsets = writer.write_with_offsets(points)
+            found[column] = spans(offsets[firsts] + len(source))
+            source += written.tobytes()
+        return found, source
+
+
+def _settings(sensor: Sensor, field: str) -> Table:
+    """The sensor's numbers for one sort of thing, as the kernel takes them."""
+    quality = sensor.quality
+    if field != MOVING:
+        quality = replace(quality, false_positives=0, class_confusion=0, yaw_noise_deg=0)
+    numbers = asdict(quality)
+    # Ghosts need ids of their own, and so does a line that comes into view twice.
+    true_ids = sensor.preset == "ideal" and not sensor.quality.false_positives and field != LINES
+    certain = quality.detection_probability == 1 and not quality.false_positives
+    noisy = any(value for name, value in numbers.items() if "noise" in name)
+    seed = np.uint64(sensor.seed ^ zlib.crc32(field.encode()) << 16).astype(np.int64)
+    row = seed, true_ids, certain, noisy, sensor.range, Viewpoint.of(sensor).horizontal
+    return np.array([(*row, *numbers.values())], _SETTINGS)

@@ -1,0 +1,230 @@
+"""The compiled sensor model: misses, noise, wrong classes, ghosts and tracks.
+
+Each object draws from a random stream of its own, made of the sensor's seed, the time and its id.
+So what happens to one object never depends on which others there are.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sensorloop.columns import Table, table_type
+from sensorloop.kernel import inlined, kernel
+
+TRACK = table_type("id tracking_id since_ns seen_ns taken", "existence")
+
+# How far a detection that was sure to happen takes the existence probability towards 1, and what
+# a miss leaves of it.
+CONFIRMATION, DOUBT = 0.6, 0.5
+GHOST_SIZE = 1.0
+GHOST_EXISTENCE = (0.1, 0.5)
+
+_ABSENT = -1
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+@inlined
+def _mix(bits: Any) -> Any:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ bits >> np.uint64(30)) * _MIXERS[0]
+    bits = (bits ^ bits >> np.uint64(27)) * _MIXERS[1]
+    return bits ^ bits >> np.uint64(31)
+
+
+@inlined
+def _stream(key: Any, number: int) -> Any:
+    return _mix(_mix(np.uint64(key) + _GOLDEN) ^ np.uint64(number))
+
+
+@inlined
+def _uniform(random: Any) -> float:
+    random[0] += _GOLDEN
+    return float(_mix(random[0]) >> np.uint64(11)) / 2.0**53
+
+
+@inlined
+def _normals(random: Any) -> tuple[float, float]:
+    """Marsaglia's polar method."""
+    while True:
+        u, v = 2 * _uniform(random) - 1, 2 * _uniform(random) - 1
+        square = u * u + v * v
+        if 0 < square < 1:
+            scale = math.sqrt(-2 * math.log(square) / square)
+            return u * scale, v * scale
+
+
+@inlined
+def _blur(it: Any, x: float, y: float, z: float, quality: Any, random: Any) -> float:
+    """Moves a row by the error in range and angle with which the point x, y, z is measured.
+
+    The error is applied along and across the ray, so its deviation on each axis is known exactly.
+    Gives back a normal number that is left over.
+    """
+    flat, distance = math.sqrt(x * x + y * y), math.sqrt(x * x + y * y + z * z)
+    cos, sin = (x / flat, y / flat) if flat else (1.0, 0.0)
+    level, rise = (flat / distance, z / distance) if distance else (1.0, 0.0)
+    along = quality.range_noise + quality.range_noise_share * distance
+    across = math.radians(quality.azimuth_noise_deg) * flat
+    upward = math.radians(quality.elevation_noise_deg) * distance
+    (a, b), (c, spare) = _normals(random), _normals(random)
+    outward = a * along * level - c * upward * rise
+    it.x += outward * cos - b * across * sin
+    it.y += outward * sin + b * across * cos
+    it.z += a * along * rise + c * upward * level
+    outward_variance = (along * level) ** 2 + (upward * rise) ** 2
+    it.x_rmse = math.sqrt(outward_variance * cos * cos + (across * sin) ** 2)
+    it.y_rmse = math.sqrt(outward_variance * sin * sin + (across * cos) ** 2)
+    it.z_rmse = math.sqrt((along * rise) ** 2 + (upward * level) ** 2)
+    return spare
+
+
+@inlined
+def _disturb(it: Any, quality: Any, random: Any) -> None:
+    turn = _blur(it, it.aim_x, it.aim_y, it.aim_z, quality, random)
+    it.yaw_rmse = math.radians(quality.yaw_noise_deg)
+    it.yaw += turn * it.yaw_rmse
+    it.yaw -= math.tau * ((it.yaw > math.pi) - (it.yaw < -math.pi))
+    (a, b), (c, d), (e, f) = _normals(random), _normals(random), _normals(random)
+    share = quality.size_noise_share
+    it.length, it.width = it.length * abs(1 + a * share), it.width * abs(1 + b * share)
+    it.height *= abs(1 + c * share)
+    # From the measured sizes, since the true ones could otherwise be worked out.
+    share /= math.sqrt(1 + share * share)
+    it.length_rmse, it.width_rmse = abs(it.length) * share, abs(it.width) * share
+    it.height_rmse = abs(it.height) * share
+    if not math.isnan(it.vx):
+        it.velocity_rmse = spread = quality.velocity_noise
+        it.vx, it.vy, it.vz = it.vx + d * spread, it.vy + e * spread, it.vz + f * spread
+
+
+@inlined
+def _confuse(it: Any, chance: float, similar: Any, random: Any) -> None:
+    """Two candidates, the likelier first, whose probabilities are how often each is right."""
+    kind = it.type if it.type < similar.shape[0] else 0
+    subtype = it.subtype if it.subtype < similar.shape[1] else 0
+    wrong_type, wrong_subtype = similar[kind, subtype, 0], similar[kind, subtype, 1]
+    it.probability, it.second_probability = 1 - chance, chance
+    if _uniform(random) < chance:
+        it.second_type, it.second_classification = it.type, it.classification
+        it.type, it.classification, it.first_subtype = wrong_type, 0, wrong_subtype
+    else:
+        it.second_type, it.second_subtype = wrong_type, wrong_subtype
+
+
+@inlined
+def _chance(it: Any, quality: Any) -> float:
+    if it.distance > quality.reach or it.share <= quality.min_visible_share:
+        return 0.0
+    ramp = quality.full_visible_share - quality.min_visible_share
+    seen = min((it.share - quality.min_visible_share) / ramp, 1.0) if ramp > 0 else 1.0
+    faded = quality.range_falloff * (it.distance / quality.reach) ** 4
+    return float(quality.detection_probability * seen * (1 - faded))
+
+
+@inlined
+def _haunt(it: Any, quality: Any, pose: Any, random: Any) -> None:
+    """Makes a blank row a thing that stands still somewhere in the view."""
+    distance = quality.reach * _uniform(random)
+    azimuth = quality.horizontal * (_uniform(random) - 0.5)
+    it.x = it.aim_x = distance * math.cos(azimuth)
+    it.y = it.aim_y = distance * math.sin(azimuth)
+    it.length = it.width = it.height = GHOST_SIZE
+    it.vx, it.vy, it.vz = -pose.velocity[0], -pose.velocity[1], -pose.velocity[2]
+    least, most = GHOST_EXISTENCE
+    it.id, it.existence = _ABSENT, least + (most - least) * _uniform(random)
+    _disturb(it, quality, random)
+
+
+@kernel
+def measure(
+    found: Table,
+    tracks: Table,
+    qualities: Table,
+    time_ns: int,
+    issued: Any,
+    poses: Table,
+    similar: Any,
+    blank: Table,
+) -> tuple[Table, Table]:
+    """What is reported of the things `found`, and the tracks for the next measurement.
+
+    `issued[0]` is the last tracking id. `similar` gives, by type and subtype, the pair that a
+    moving object is taken for.
+    """
+    quality, random = qualities[0], np.empty(1, np.uint64)
+    moment = _stream(quality.seed, time_ns)
+    # A Poisson number, by counting the arrivals in one unit of time.
+    random[0], ghosts = _mix(moment), 0
+    waited = -math.log1p(-_uniform(random))
+    while waited < quality.false_positives:
+        ghosts, waited = ghosts + 1, waited - math.log1p(-_uniform(random))
+    after_ghosts = random[0]
+
+    # An open hash table of the live tracks. Things that share an id take its tracks in turn.
+    slots = np.zeros(2 * len(tracks) + 1, np.int32)
+    for number in range(len(tracks)):
+        tracks[number].taken = time_ns - tracks[number].seen_ns > quality.track_seconds * 1e9
+        slot = np.int64(_mix(np.uint64(tracks[number].id)) % np.uint64(len(slots)))
+        while slots[slot]:
+            slot = (slot + 1) % len(slots)
+        slots[slot] = number + 1
+
+    reported, count = np.empty(len(found) + ghosts, found.dtype), 0
+    following = np.empty(len(found) + len(tracks), TRACK)
+    for row in range(len(found)):
+        random[0] = _stream(moment, found[row].id)
+        chance = _chance(found[row], quality)
+        if not _uniform(random) < chance:
+            continue
+        reported[count] = found[row]
+        it, track = reported[count], following[count]
+        slot = np.int64(_mix(np.uint64(it.id)) % np.uint64(len(slots)))
+        while slots[slot] and (
+            tracks[slots[slot] - 1].id != it.id or tracks[slots[slot] - 1].taken
+        ):
+            slot = (slot + 1) % len(slots)
+        if slots[slot]:
+            following[count] = tracks[slots[slot] - 1]
+            tracks[slots[slot] - 1].taken = True
+        else:
+            issued[0] += not quality.true_ids
+            track.tracking_id = it.id if quality.true_ids else issued[0]
+            track.id, track.since_ns, track.existence = it.id, time_ns, 0.0
+        count += 1
+        track.seen_ns = time_ns
+        track.existence += (1 - track.existence) * CONFIRMATION * chance
+        it.tracking_id, it.age = track.tracking_id, (time_ns - track.since_ns) / 1e9
+        it.existence = 1.0 if quality.certain else track.existence
+        if quality.noisy:
+            _disturb(it, quality, random)
+        elif not math.isnan(it.vx):
+            it.velocity_rmse = 0.0
+        if quality.class_confusion:
+            _confuse(it, quality.class_confusion, similar, random)
+
+    kept = count
+    for number in range(len(tracks)):
+        if not tracks[number].taken:
+            following[kept] = tracks[number]
+            following[kept].existence *= DOUBT
+            kept += 1
+    random[0] = after_ghosts
+    for row in range(count, count + ghosts):
+        reported[row] = blank[0]
+        issued[0] += 1
+        reported[row].tracking_id = issued[0]
+        _haunt(reported[row], quality, poses[0], random)
+    return reported[: count + ghosts], following[:kept]
+
+
+@kernel
+def blur_points(points: Table, qualities: Table, time_ns: int) -> None:
+    """Gives each point of some lines its error. `number` tells one point from all others."""
+    quality, random = qualities[0], np.empty(1, np.uint64)
+    moment = _stream(_stream(quality.seed, time_ns), -1)
+    for row in range(len(points)):
+        point = points[row]
+        random[0] = _stream(moment, point.number)
+        _blur(point, point.x, point.y, point.z, quality, random)
