@@ -33,7 +33,7 @@ ROUNDS = 5
 OBJECTS_A_ROUND = 40_000
 
 Rig = dict[str, Any]
-Run = Callable[[Rig, Sequence[bytes]], list[bytes]]
+Run = Callable[[Rig, Sequence[bytes]], Iterator[bytes]]
 
 ROOF = {"name": "roof", "preset": "lidar", "position": [1.2, 0, 1.6], "range": traffic.RANGE}
 # From so high up nothing is hidden, and both sides report every object.
@@ -51,14 +51,14 @@ EIGHT = [
 ]
 
 
-def in_process(rig: Rig, frames: Sequence[bytes]) -> list[bytes]:
+def in_process(rig: Rig, frames: Sequence[bytes]) -> Iterator[bytes]:
     sense = Session(rig).sense
-    return [measurement.data for frame in frames for measurement in sense(frame)]
+    return (measurement.data for frame in frames for measurement in sense(frame))
 
 
-def plainly(rig: Rig, frames: Sequence[bytes]) -> list[bytes]:
+def plainly(rig: Rig, frames: Sequence[bytes]) -> Iterator[bytes]:
     sense = PlainRig(sensors_of(as_rig(rig))).sense
-    return [data for frame in frames for data in sense(frame)]
+    return (data for frame in frames for data in sense(frame))
 
 
 def objects(count: int, name: str) -> Iterator[Row]:
@@ -86,19 +86,19 @@ def swarm(name: str) -> Iterator[Row]:
         yield _compare(name, rig, frames, in_process)
         with services() as (port, _), sensorloop.connect(f"127.0.0.1:{port}") as loop:
 
-            def over_grpc(rig: Rig, frames: Sequence[bytes]) -> list[bytes]:
-                return [measurement.sensor_data for measurement in loop.sense(frames, rig)]
+            def over_grpc(rig: Rig, frames: Sequence[bytes]) -> Iterator[bytes]:
+                return (measurement.sensor_data for measurement in loop.sense(frames, rig))
 
             yield _compare(f"{name}, gRPC", rig, frames, over_grpc)
         (folder / "rig.yaml").write_text(json.dumps(rig))
 
         def command(*start: str | Path) -> Run:
-            def run(*_: object) -> list[bytes]:
+            def run(*_: object) -> Iterator[bytes]:
                 files = trace, "--rig", folder / "rig.yaml", "-o", folder / "out.osi", "--force"
                 subprocess.run(
                     [sys.executable, "-m", *start, *files], check=True, capture_output=True
                 )
-                return list(open_trace(folder / "out.osi", [SensorData]).read())
+                return open_trace(folder / "out.osi", [SensorData]).read()
 
             return run
 
@@ -108,11 +108,11 @@ def swarm(name: str) -> Iterator[Row]:
 
 def _compare(name: str, rig: Rig, frames: Sequence[bytes], ours: Run, peer: Run = plainly) -> Row:
     times: dict[Run, list[float]] = {ours: [], peer: []}
-    counts = {run: _check(rig, frames, run(rig, frames)) for run in times}
+    counts = {run: _check(rig, frames, list(run(rig, frames))) for run in times}
     for _ in range(ROUNDS):
         for run, seconds in times.items():
             started = time.perf_counter()
-            run(rig, frames)
+            sum(map(len, run(rig, frames)))
             seconds.append((time.perf_counter() - started) / len(frames) * 1e6)
     print(
         f"{name}: {counts[ours]:.0f} objects a frame, the peer {counts[peer]:.0f}", file=sys.stderr

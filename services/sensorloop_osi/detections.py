@@ -19,7 +19,7 @@ DETECTION = table_type(
     "share distance aim_x aim_y aim_z existence age probability second_probability "
     "x y z roll pitch yaw length width height vx vy vz "
     "x_rmse y_rmse z_rmse roll_rmse pitch_rmse yaw_rmse length_rmse width_rmse height_rmse "
-    "velocity_rmse",
+    "vx_rmse vy_rmse vz_rmse",
 )
 """The aim is the point that is measured. `outline` spans whatever list is copied as it is."""
 LINE_POINT = table_type("number dash", "x y z width height x_rmse y_rmse z_rmse")
@@ -32,7 +32,7 @@ def blank(sensor_id: int) -> Table:
     row["sensor_id"], row["probability"] = np.uint64(sensor_id).astype(np.int64), 1.0
     row["state"] = DetectedItemHeader.MEASUREMENT_STATE_MEASURED
     row[["first_subtype", "second_type", "second_subtype"]] = ABSENT
-    row[["vx", "vy", "vz", "velocity_rmse", "second_probability"]] = math.nan
+    row[["vx", "vy", "vz", "vx_rmse", "vy_rmse", "vz_rmse", "second_probability"]] = math.nan
     return row
 
 
@@ -82,7 +82,7 @@ _FIELDS = {
     "moving_object": {
         **_boxes(),
         **_paths(vector("base.velocity", "v")),
-        **{f"base_rmse.velocity.{axis}": "velocity_rmse" for axis in "xyz"},
+        **_paths(vector("base_rmse.velocity", "v"), "_rmse"),
         "base.base_polygon": "outline",
         "candidate:0.probability": "probability",
         "candidate:0.type": "type",

@@ -78,6 +78,13 @@ def _axes(roll: float, pitch: float, yaw: float) -> Axes:
 
 
 @inlined
+def _atan2(y: float, x: float) -> float:
+    """In half the time of the C library's, which rounds the last bit correctly."""
+    angle = math.atan(y / x) + 0.0 if y else 0.0
+    return angle + math.copysign(math.pi, y + 0.0) if math.copysign(1.0, x) < 0 else angle
+
+
+@inlined
 def _set(frame: Any, centre: Vector, axes: Axes) -> None:
     for i in range(3):
         frame.centre[i] = centre[i]
@@ -85,9 +92,9 @@ def _set(frame: Any, centre: Vector, axes: Axes) -> None:
 
 
 @kernel
-def boxes_of(things: Table) -> tuple[Table, int]:
-    """Each thing's box, and the first row that has no sound one, or -1."""
-    boxes, unsound = np.empty(len(things), BOX), -1
+def enclose(things: Table, boxes: Table) -> int:
+    """Fills in each thing's box. Gives the first row that has no sound one, or -1."""
+    unsound = -1
     for row in range(len(things) - 1, -1, -1):
         thing, box = things[row], boxes[row]
         sizes = abs(thing.length), abs(thing.width), abs(thing.height)
@@ -100,7 +107,7 @@ def boxes_of(things: Table) -> tuple[Table, int]:
         # A point or a line hides nothing.
         box.opaque = (sizes[0] > 0) + (sizes[1] > 0) + (sizes[2] > 0) >= 2
         box.owner, box.wall = row, False
-    return boxes, unsound
+    return unsound
 
 
 @inlined
@@ -131,14 +138,20 @@ def _passes_east_of(wall: Any, point: Any) -> bool:
 
 @kernel
 def place(
-    moving: Table, host: int, boxes: Table, fixed: Table, mount: Any, reach: float
-) -> tuple[Table, Table]:
-    """The sensor's pose, and in its frame the boxes that may be within `reach`, but the host's.
+    moving: Table,
+    host: int,
+    boxes: Table,
+    fixed: Table,
+    mount: Any,
+    reach: float,
+    poses: Table,
+    placed: Table,
+) -> int:
+    """Fills in the sensor's pose, and in its frame the boxes near enough to count, but the host's.
 
     `boxes` are those of `moving`. The owners of `fixed` boxes are counted on from theirs. `mount`
-    is x, y, z, roll, pitch and yaw.
+    is x, y, z, roll, pitch and yaw. Gives the number of boxes.
     """
-    poses, placed = np.empty(1, POSE), np.empty(len(boxes) + len(fixed), BOX)
     pose, count = poses[0], 0
     _find_pose(pose, moving[host], mount)
     axes = _rows(pose.axes)
@@ -163,17 +176,24 @@ def place(
             for wall in range(first_wall, count if enclosed else 0):
                 placed[wall].opaque = False
         first_wall, enclosed = count, False
-    return poses, placed[:count]
+    return count
 
 
 @kernel
 def locate(
-    things: Table, boxes: Table, sights: Table, poses: Table, moving: Table, host: int, blank: Table
-) -> Table:
-    """The things that show, exactly as they are in the sensor's frame, in rows like `blank`."""
+    things: Table,
+    boxes: Table,
+    sights: Table,
+    poses: Table,
+    moving: Table,
+    host: int,
+    blank: Table,
+    found: Table,
+) -> int:
+    """Fills in the things that show, exactly as they are in the sensor's frame, and counts them."""
     pose, ego = poses[0], moving[host]
     axes, spin = _rows(pose.axes), pose.spin
-    found, count = np.empty(len(things), blank.dtype), 0
+    count = 0
     for row in range(len(things)):
         thing, sight = things[row], sights[row]
         if sight.share <= 0:
@@ -190,19 +210,18 @@ def locate(
         a, b, c = _rows(boxes[row].axes)
         a, b, c = _to_local(axes, a), _to_local(axes, b), _to_local(axes, c)
         level = math.sqrt(a[0] * a[0] + a[1] * a[1])
-        it.pitch = math.atan2(-a[2], level) if a[2] else 0.0
         if level < 1e-9:
-            it.roll, it.yaw = 0.0, math.atan2(-b[0], b[1])
+            it.roll, it.pitch = 0.0, math.copysign(math.pi / 2, -a[2])
+            it.yaw = _atan2(-b[0], b[1])
         else:
-            it.roll = math.atan2(b[2], c[2]) if b[2] or c[2] < 0 else 0.0
-            it.yaw = math.atan2(a[1], a[0])
+            it.roll, it.pitch, it.yaw = _atan2(b[2], c[2]), _atan2(-a[2], level), _atan2(a[1], a[0])
         if thing.velocity or ego.velocity:
             # OSI's velocity is the rate at which the position changes, and this frame turns.
             x, y, z = thing.x - ego.x, thing.y - ego.y, thing.z - ego.z
             swing = spin[1] * z - spin[2] * y, spin[2] * x - spin[0] * z, spin[0] * y - spin[1] * x
             relative = thing.vx - ego.vx, thing.vy - ego.vy, thing.vz - ego.vz
             it.vx, it.vy, it.vz = _to_local(axes, _minus(relative, swing))
-    return found[:count]
+    return count
 
 
 @inlined
@@ -255,10 +274,15 @@ def clip_lines(
 
 @kernel
 def trace_lines(
-    lines: Table, points: Table, stretches: Any, local: Any, blank: Table, blank_point: Table
-) -> tuple[Table, Table, Any]:
-    """From `clip_lines`: a row for each stretch, their points, and where each one's start."""
-    found, traced = np.empty(len(stretches), blank.dtype), np.empty(len(local), blank_point.dtype)
+    lines: Table,
+    points: Table,
+    stretches: Any,
+    local: Any,
+    blank: Table,
+    found: Table,
+    traced: Table,
+) -> Any:
+    """Fills in what `clip_lines` gave, a row for each stretch. Gives where each one's points start."""
     firsts, count = np.zeros(len(stretches) + 1, np.int64), 0
     for number in range(len(stretches)):
         found[number] = blank[0]
@@ -271,4 +295,4 @@ def trace_lines(
             point.number = line.id * 1_000_003 + count - firsts[number]
             count += 1
         firsts[number + 1] = count
-    return found, traced, firsts
+    return firsts

@@ -22,7 +22,6 @@ _SETTINGS = table_type(
     "seed true_ids certain noisy", " ".join(["reach", "horizontal", *asdict(Quality())])
 )
 _NO_TRACKS = np.empty(0, noise.TRACK)
-_POINT = np.zeros(1, detections.LINE_POINT)
 
 
 class BuiltInModel:
@@ -42,6 +41,7 @@ class BuiltInModel:
 
     def sense(self, sighting: Sighting, ready_ns: int) -> bytes:
         world, _, scenery = sighting.scene
+        now = world.time_ns
         if scenery is not self._scenery:
             self._scenery = scenery
             self._reach = self._sensor.range * share_of_range(
@@ -52,11 +52,11 @@ class BuiltInModel:
         if sighting.viewpoint != self._viewpoint:
             self._viewpoint = sighting.viewpoint
             self._identity = identity(self._sensor.id, sighting.viewpoint).SerializeToString()
-        times = *divmod(ready_ns, 10**9), *divmod(world.time_ns, 10**9)
+        times = *divmod(ready_ns, 10**9), *divmod(now, 10**9)
         heading = *times, self._cycle, DetectedEntityHeader.DATA_QUALIFIER_AVAILABLE
         self._cycle += 1
         parts: list[Any] = [self._identity, self._heading.write(np.array([heading]))]
-        for field in self._settings:
+        for field, settings in self._settings.items():
             if field != MOVING and not world.static[field].data:
                 continue
             if field == LINES:
@@ -64,25 +64,31 @@ class BuiltInModel:
             else:
                 things, sights = sighting.of(field)
                 found, source = sighting.locate(things, sights, self._blank), things.source
-            reported, self._tracks[field] = noise.measure(
-                found,
-                self._tracks[field],
-                self._settings[field],
-                world.time_ns,
-                self._issued,
-                sighting.poses,
-                detections.SIMILAR,
-                self._blank,
-            )
-            parts.append(detections.WRITERS[field].write(reported, source))
+            parts.append(detections.WRITERS[field].write(self._measure(field, found, now), source))
+            if field == MOVING and (count := noise.count_ghosts(settings, now)):
+                ghosts = self._blank.repeat(count)
+                noise.make_ghosts(ghosts, settings, now, self._issued, sighting.poses)
+                parts.append(detections.WRITERS[field].write(ghosts))
         return b"".join(parts)
+
+    def _measure(self, field: str, found: Table, time_ns: int) -> Table:
+        tracks, settings = self._tracks[field], self._settings[field]
+        following = np.empty(len(found) + len(tracks), noise.TRACK)
+        count, kept = noise.measure(
+            found, tracks, settings, time_ns, self._issued, detections.SIMILAR, following
+        )
+        self._tracks[field] = following[:kept]
+        return found[:count]
 
     def _lines(self, sighting: Sighting) -> tuple[Table, bytes]:
         """A row for each stretch of a boundary that is in view, and the bytes of their points."""
         world = sighting.scene.world
         section = world.static[LINES]
-        found, points, firsts = frames.trace_lines(
-            section.items, section.parts, *sighting.lines(LINES, self._reach), self._blank, _POINT
+        stretches, local = sighting.lines(LINES, self._reach)
+        found = np.empty(len(stretches), detections.DETECTION)
+        points = np.zeros(len(local), detections.LINE_POINT)
+        firsts = frames.trace_lines(
+            section.items, section.parts, stretches, local, self._blank, found, points
         )
         noise.blur_points(points, self._settings[LINES], world.time_ns)
         source = b""

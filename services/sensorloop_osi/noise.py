@@ -5,6 +5,7 @@ So what happens to one object never depends on which others there are.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,20 @@ GHOST_EXISTENCE = (0.1, 0.5)
 _ABSENT = -1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_LAYERS, _TAIL, _LAYER_AREA = 256, 3.6541528853610088, 0.00492867323399
+
+
+def _layer_edges() -> Iterator[float]:
+    """How far each of the layers of equal area under exp(-x²/2) reaches, from the lowest."""
+    yield _LAYER_AREA / math.exp(-(_TAIL**2) / 2)
+    yield (edge := _TAIL)
+    for _ in range(_LAYERS - 2):
+        yield (edge := math.sqrt(-2 * math.log(_LAYER_AREA / edge + math.exp(-(edge**2) / 2))))
+    yield 0.0
+
+
+_EDGES = np.array(list(_layer_edges()))
+_HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 
 @inlined
@@ -45,22 +60,29 @@ def _uniform(random: Any) -> float:
 
 
 @inlined
-def _normals(random: Any) -> tuple[float, float]:
-    """Marsaglia's polar method."""
+def _normal(random: Any) -> float:
+    """The ziggurat method (Marsaglia and Tsang, 2000)."""
     while True:
-        u, v = 2 * _uniform(random) - 1, 2 * _uniform(random) - 1
-        square = u * u + v * v
-        if 0 < square < 1:
-            scale = math.sqrt(-2 * math.log(square) / square)
-            return u * scale, v * scale
+        random[0] += _GOLDEN
+        bits = _mix(random[0])
+        layer = bits & np.uint64(_LAYERS - 1)
+        x = (np.int64(bits) >> 11) / 2.0**52 * _EDGES[layer]
+        if abs(x) < _EDGES[layer + np.uint64(1)]:
+            return float(x)
+        while layer == 0:
+            beyond = -math.log1p(-_uniform(random)) / _TAIL
+            if -2 * math.log1p(-_uniform(random)) > beyond * beyond:
+                return math.copysign(_TAIL + beyond, x)
+        low, high = _HEIGHTS[layer], _HEIGHTS[layer + np.uint64(1)]
+        if low + _uniform(random) * (high - low) < math.exp(-x * x / 2):
+            return float(x)
 
 
 @inlined
-def _blur(it: Any, x: float, y: float, z: float, quality: Any, random: Any) -> float:
+def _blur(it: Any, x: float, y: float, z: float, quality: Any, random: Any) -> None:
     """Moves a row by the error in range and angle with which the point x, y, z is measured.
 
     The error is applied along and across the ray, so its deviation on each axis is known exactly.
-    Gives back a normal number that is left over.
     """
     flat, distance = math.sqrt(x * x + y * y), math.sqrt(x * x + y * y + z * z)
     cos, sin = (x / flat, y / flat) if flat else (1.0, 0.0)
@@ -68,7 +90,7 @@ def _blur(it: Any, x: float, y: float, z: float, quality: Any, random: Any) -> f
     along = quality.range_noise + quality.range_noise_share * distance
     across = math.radians(quality.azimuth_noise_deg) * flat
     upward = math.radians(quality.elevation_noise_deg) * distance
-    (a, b), (c, spare) = _normals(random), _normals(random)
+    a, b, c = _normal(random), _normal(random), _normal(random)
     outward = a * along * level - c * upward * rise
     it.x += outward * cos - b * across * sin
     it.y += outward * sin + b * across * cos
@@ -77,26 +99,27 @@ def _blur(it: Any, x: float, y: float, z: float, quality: Any, random: Any) -> f
     it.x_rmse = math.sqrt(outward_variance * cos * cos + (across * sin) ** 2)
     it.y_rmse = math.sqrt(outward_variance * sin * sin + (across * cos) ** 2)
     it.z_rmse = math.sqrt((along * rise) ** 2 + (upward * level) ** 2)
-    return spare
 
 
 @inlined
 def _disturb(it: Any, quality: Any, random: Any) -> None:
-    turn = _blur(it, it.aim_x, it.aim_y, it.aim_z, quality, random)
+    _blur(it, it.aim_x, it.aim_y, it.aim_z, quality, random)
     it.yaw_rmse = math.radians(quality.yaw_noise_deg)
-    it.yaw += turn * it.yaw_rmse
+    it.yaw += _normal(random) * it.yaw_rmse
     it.yaw -= math.tau * ((it.yaw > math.pi) - (it.yaw < -math.pi))
-    (a, b), (c, d), (e, f) = _normals(random), _normals(random), _normals(random)
     share = quality.size_noise_share
-    it.length, it.width = it.length * abs(1 + a * share), it.width * abs(1 + b * share)
-    it.height *= abs(1 + c * share)
+    it.length *= abs(1 + _normal(random) * share)
+    it.width *= abs(1 + _normal(random) * share)
+    it.height *= abs(1 + _normal(random) * share)
     # From the measured sizes, since the true ones could otherwise be worked out.
     share /= math.sqrt(1 + share * share)
     it.length_rmse, it.width_rmse = abs(it.length) * share, abs(it.width) * share
     it.height_rmse = abs(it.height) * share
     if not math.isnan(it.vx):
-        it.velocity_rmse = spread = quality.velocity_noise
-        it.vx, it.vy, it.vz = it.vx + d * spread, it.vy + e * spread, it.vz + f * spread
+        it.vx_rmse = it.vy_rmse = it.vz_rmse = spread = quality.velocity_noise
+        it.vx += _normal(random) * spread
+        it.vy += _normal(random) * spread
+        it.vz += _normal(random) * spread
 
 
 @inlined
@@ -119,22 +142,37 @@ def _chance(it: Any, quality: Any) -> float:
         return 0.0
     ramp = quality.full_visible_share - quality.min_visible_share
     seen = min((it.share - quality.min_visible_share) / ramp, 1.0) if ramp > 0 else 1.0
-    faded = quality.range_falloff * (it.distance / quality.reach) ** 4
+    faded = quality.range_falloff * ((it.distance / quality.reach) ** 2) ** 2
     return float(quality.detection_probability * seen * (1 - faded))
 
 
-@inlined
-def _haunt(it: Any, quality: Any, pose: Any, random: Any) -> None:
-    """Makes a blank row a thing that stands still somewhere in the view."""
-    distance = quality.reach * _uniform(random)
-    azimuth = quality.horizontal * (_uniform(random) - 0.5)
-    it.x = it.aim_x = distance * math.cos(azimuth)
-    it.y = it.aim_y = distance * math.sin(azimuth)
-    it.length = it.width = it.height = GHOST_SIZE
-    it.vx, it.vy, it.vz = -pose.velocity[0], -pose.velocity[1], -pose.velocity[2]
+@kernel
+def count_ghosts(qualities: Table, time_ns: int) -> int:
+    """A Poisson number, by counting the arrivals in one unit of time."""
+    random = np.full(1, _mix(_stream(qualities[0].seed, time_ns)))
+    count, waited = 0, -math.log1p(-_uniform(random))
+    while waited < qualities[0].false_positives:
+        count, waited = count + 1, waited - math.log1p(-_uniform(random))
+    return count
+
+
+@kernel
+def make_ghosts(ghosts: Table, qualities: Table, time_ns: int, issued: Any, poses: Table) -> None:
+    """Makes each blank row a thing that stands still somewhere in the view."""
+    quality, velocity = qualities[0], poses[0].velocity
+    random = np.full(1, _stream(_stream(quality.seed, time_ns), _ABSENT))
     least, most = GHOST_EXISTENCE
-    it.id, it.existence = _ABSENT, least + (most - least) * _uniform(random)
-    _disturb(it, quality, random)
+    for row in range(len(ghosts)):
+        it, distance = ghosts[row], quality.reach * _uniform(random)
+        azimuth = quality.horizontal * (_uniform(random) - 0.5)
+        it.x = it.aim_x = distance * math.cos(azimuth)
+        it.y = it.aim_y = distance * math.sin(azimuth)
+        it.length = it.width = it.height = GHOST_SIZE
+        it.vx, it.vy, it.vz = -velocity[0], -velocity[1], -velocity[2]
+        issued[0] += 1
+        it.id, it.tracking_id = _ABSENT, issued[0]
+        it.existence = least + (most - least) * _uniform(random)
+        _disturb(it, quality, random)
 
 
 @kernel
@@ -144,47 +182,40 @@ def measure(
     qualities: Table,
     time_ns: int,
     issued: Any,
-    poses: Table,
     similar: Any,
-    blank: Table,
-) -> tuple[Table, Table]:
-    """What is reported of the things `found`, and the tracks for the next measurement.
+    following: Table,
+) -> tuple[int, int]:
+    """Turns the first rows of `found` into detections, and fills in the tracks that go on.
 
-    `issued[0]` is the last tracking id. `similar` gives, by type and subtype, the pair that a
-    moving object is taken for.
+    Gives the number of each. `issued[0]` is the last tracking id. `similar` gives, by type and
+    subtype, the pair that a moving object is taken for.
     """
     quality, random = qualities[0], np.empty(1, np.uint64)
     moment = _stream(quality.seed, time_ns)
-    # A Poisson number, by counting the arrivals in one unit of time.
-    random[0], ghosts = _mix(moment), 0
-    waited = -math.log1p(-_uniform(random))
-    while waited < quality.false_positives:
-        ghosts, waited = ghosts + 1, waited - math.log1p(-_uniform(random))
-    after_ghosts = random[0]
-
     # An open hash table of the live tracks. Things that share an id take its tracks in turn.
-    slots = np.zeros(2 * len(tracks) + 1, np.int32)
+    mask = (4 << int(math.log2(len(tracks) + 1))) - 1
+    slots = np.zeros(mask + 1, np.int32)
     for number in range(len(tracks)):
         tracks[number].taken = time_ns - tracks[number].seen_ns > quality.track_seconds * 1e9
-        slot = np.int64(_mix(np.uint64(tracks[number].id)) % np.uint64(len(slots)))
+        slot = np.int64(_mix(np.uint64(tracks[number].id))) & mask
         while slots[slot]:
-            slot = (slot + 1) % len(slots)
+            slot = (slot + 1) & mask
         slots[slot] = number + 1
 
-    reported, count = np.empty(len(found) + ghosts, found.dtype), 0
-    following = np.empty(len(found) + len(tracks), TRACK)
+    count = 0
     for row in range(len(found)):
         random[0] = _stream(moment, found[row].id)
         chance = _chance(found[row], quality)
         if not _uniform(random) < chance:
             continue
-        reported[count] = found[row]
-        it, track = reported[count], following[count]
-        slot = np.int64(_mix(np.uint64(it.id)) % np.uint64(len(slots)))
+        if count < row:
+            found[count] = found[row]
+        it, track = found[count], following[count]
+        slot = np.int64(_mix(np.uint64(it.id))) & mask
         while slots[slot] and (
             tracks[slots[slot] - 1].id != it.id or tracks[slots[slot] - 1].taken
         ):
-            slot = (slot + 1) % len(slots)
+            slot = (slot + 1) & mask
         if slots[slot]:
             following[count] = tracks[slots[slot] - 1]
             tracks[slots[slot] - 1].taken = True
@@ -200,7 +231,7 @@ def measure(
         if quality.noisy:
             _disturb(it, quality, random)
         elif not math.isnan(it.vx):
-            it.velocity_rmse = 0.0
+            it.vx_rmse = it.vy_rmse = it.vz_rmse = 0.0
         if quality.class_confusion:
             _confuse(it, quality.class_confusion, similar, random)
 
@@ -210,13 +241,7 @@ def measure(
             following[kept] = tracks[number]
             following[kept].existence *= DOUBT
             kept += 1
-    random[0] = after_ghosts
-    for row in range(count, count + ghosts):
-        reported[row] = blank[0]
-        issued[0] += 1
-        reported[row].tracking_id = issued[0]
-        _haunt(reported[row], quality, poses[0], random)
-    return reported[: count + ghosts], following[:kept]
+    return count, kept
 
 
 @kernel

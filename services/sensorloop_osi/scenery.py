@@ -17,10 +17,9 @@ from sensorloop_osi import frames
 
 FIELDS = ("stationary_object", "traffic_sign", "traffic_light", "road_marking")
 
-_SEE_THROUGH = (
-    StationaryObject.Classification.DENSITY_LARGE_MESH,
-    StationaryObject.Classification.DENSITY_OPEN,
-)
+_Kind = StationaryObject.Classification
+_SEE_THROUGH = _Kind.DENSITY_LARGE_MESH, _Kind.DENSITY_OPEN
+_PARKING = _Kind.TYPE_OTHER, _Kind.MATERIAL_CONCRETE, _Kind.DENSITY_SOLID, _Kind.COLOR_GRAY
 _PLATE = table_type("classification", "probability")
 _PLATES = Writer(
     type(SensorData().traffic_sign.add()),
@@ -39,8 +38,8 @@ class Things(NamedTuple):
 
 
 def things_of(field: str, rows: Table, source: bytes) -> Things:
-    boxes, unsound = frames.boxes_of(rows)
-    if unsound >= 0:
+    boxes = np.empty(len(rows), frames.BOX)
+    if (unsound := frames.enclose(rows, boxes)) >= 0:
         raise InvalidError(
             f"{field} {rows['id'].item(unsound) % 2**64} has a position, orientation or size "
             f"that is no number below {frames.MAX_COORDINATE:g}"
@@ -82,15 +81,25 @@ class Scenery:
 def _build(section: Section) -> tuple[Things, Table]:
     things = things_of(section.name, section.items, section.data)
     stationary = section.name == "stationary_object"
-    things.boxes["opaque"] &= stationary and ~np.isin(things.rows["density"], _SEE_THROUGH)
+    solid = np.array([_is_solid(each) for each in section.truth.stationary_object], bool)
+    things.boxes["opaque"] &= stationary and solid
     if stationary and len(section.parts):
-        return things, _with_walls(things, section.parts)
+        return things, _with_walls(things, section.parts, solid)
     if section.name == "traffic_sign" and len(section.parts):
         return _with_plates(things, section.parts), things.boxes
     return things, things.boxes
 
 
-def _with_walls(things: Things, points: Table) -> Table:
+def _is_solid(thing: StationaryObject) -> bool:
+    kind = thing.classification
+    if not kind.density:
+        return True
+    # This is how esmini describes a parking space, which it makes 4 m high.
+    marks = kind.type, kind.material, kind.density, kind.color
+    return kind.density not in _SEE_THROUGH and not (marks == _PARKING and thing.source_reference)
+
+
+def _with_walls(things: Things, points: Table, solid: Table) -> Table:
     """An outline takes the place of its box, as a wall for each edge.
 
     The box around a curved guard rail would fill the road.
@@ -110,8 +119,7 @@ def _with_walls(things: Things, points: Table) -> Table:
     walls["axes"] = rotation_of(-turns) @ walls["axes"]
     walls["half"][:, 0] = np.maximum(np.hypot(*edges.T) / 2, frames.MIN_HALF_SIZE)
     walls["half"][:, 1] = frames.MIN_HALF_SIZE
-    rows = things.rows[owners]
-    walls["opaque"] = (rows["height"] != 0) & ~np.isin(rows["density"], _SEE_THROUGH)
+    walls["opaque"] = (solid & (things.rows["height"] != 0))[owners]
     walls["wall"] = True
     return np.concatenate([things.boxes[counts <= 1], walls], dtype=frames.BOX)
 

@@ -1,7 +1,9 @@
 """A rig at work on one simulation."""
 
-import heapq
+import bisect
+from collections import deque
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from osi3.osi_groundtruth_pb2 import GroundTruth
@@ -44,8 +46,7 @@ class Session:
         self.scenes = SceneStream(rig)
         self._units = [_Unit(sensor, views, models) for sensor in self.sensors]
         self._before: tuple[Scene, Any] | None = None
-        self._held: list[tuple[int, int, Measurement]] = []
-        self._made = 0
+        self._held: deque[Measurement] = deque()
 
     def sense(
         self, frame: bytes, kind: MessageType = GroundTruth, origin: Any = None
@@ -62,8 +63,8 @@ class Session:
                 self._hold(unit.measure(*before, overdue))
             if due:
                 self._hold(unit.measure(scene, origin, now))
-        while self._held and self._held[0][0] <= now + JITTER_NS:
-            ready.append(heapq.heappop(self._held)[2])
+        while self._held and self._held[0].ready_ns <= now + JITTER_NS:
+            ready.append(self._held.popleft())
         return ready
 
     def snapshot(self, frame: bytes, kind: MessageType = GroundTruth) -> list[Measurement]:
@@ -73,14 +74,16 @@ class Session:
 
     def finish(self) -> list[Measurement]:
         """Ends the run, and gives the measurements that latency still holds back."""
-        held, self._held, self._before = sorted(self._held), [], None
+        held, self._held, self._before = list(self._held), deque(), None
         for unit in self._units:
             unit.reset()
-        return [measurement for _, _, measurement in held]
+        return held
 
     def _hold(self, measurement: Measurement) -> None:
-        self._made += 1
-        heapq.heappush(self._held, (measurement.ready_ns, self._made, measurement))
+        if self._held and self._held[-1].ready_ns > measurement.ready_ns:
+            bisect.insort(self._held, measurement, key=attrgetter("ready_ns"))
+        else:
+            self._held.append(measurement)
 
 
 class _Unit:

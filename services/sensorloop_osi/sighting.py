@@ -3,9 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from osi3.osi_common_pb2 import MountingPosition
 
-from sensorloop.columns import Table
+from sensorloop.columns import Table, empty
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import MessageType
 from sensorloop.formats.osi_world import World, WorldStream
@@ -79,13 +80,15 @@ class Sighting:
         self.scene, self.viewpoint = scene, viewpoint
         world, moving, scenery = scene
         mount, reach, horizontal, vertical = viewpoint
-        self.poses, boxes = frames.place(
-            moving.rows, world.host, moving.boxes, scenery.solids, mount, reach
+        self.poses = np.empty(1, frames.POSE)
+        boxes = np.empty(len(moving.boxes) + len(scenery.solids), frames.BOX)
+        count = frames.place(
+            moving.rows, world.host, moving.boxes, scenery.solids, mount, reach, self.poses, boxes
         )
         if not occlusion:
             boxes["opaque"] = False
-        owners = len(moving.rows) + scenery.count
-        self.sights = visibility.look(boxes, owners, reach, horizontal, vertical)
+        self.sights = np.zeros(len(moving.rows) + scenery.count, visibility.SIGHT)
+        visibility.look(boxes[:count], reach, horizontal, vertical, self.sights)
 
     def unhindered(self) -> "Sighting":
         """The same if nothing hid anything: each thing's share within the field of view."""
@@ -101,10 +104,13 @@ class Sighting:
         return scenery.things[field], self.sights[count + first : count + last]
 
     def locate(self, things: Things, sights: Table, blank: Table) -> Table:
-        world = self.scene.world
-        return frames.locate(
-            things.rows, things.boxes, sights, self.poses, world.moving, world.host, blank
+        """The things whose sights have a share, in the sensor's frame, in rows like `blank`."""
+        world, found = self.scene.world, empty(len(sights), blank.dtype)
+        rows, boxes, _ = things
+        count = frames.locate(
+            rows, boxes, sights, self.poses, world.moving, world.host, blank, found
         )
+        return found[:count]
 
     def lines(self, field: str, reach: float) -> tuple[Any, Floats]:
         """`frames.clip_lines` for lanes or their boundaries."""

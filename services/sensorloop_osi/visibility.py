@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sensorloop.columns import Table
-from sensorloop.kernel import inlined, kernel
+from sensorloop.kernel import inlined_finite, kernel
 
 SIGHT = np.dtype([(name, "f8") for name in ("share", "whole", "distance", "x", "y", "z")])
 """`distance` is to the nearest point, and x, y, z the centre, of the nearest box that shows."""
@@ -22,37 +22,39 @@ SIGHT = np.dtype([(name, "f8") for name in ("share", "whole", "distance", "x", "
 # A box's range of bearings; one that lies across the back has two.
 _SECTOR = np.dtype(
     [(name, "f8") for name in ("right", "left", "bottom", "top", "near", "far")]
-    + [("planes", "f8", (6, 3)), ("box", "i4"), ("owner", "i4"), ("met", "i4")]
+    + [("planes", "f8", (6, 3)), ("box", "u4"), ("owner", "i4"), ("first_bin", "i4")]
     + [("hides", "?"), ("alone", "?"), ("outlined", "?")],
     align=True,
 )
 
-MIN_SLICES, MAX_SLICES, SLICES_A_BEARING = 6, 48, 100
+MIN_SLICES, MAX_SLICES, SLICES_A_BEARING = 3, 32, 40
 MAX_CUTS = 64
 MAX_GAPS = 16
 MAX_BINS = 2048
 _STEEPEST = 1e6
+# Over so little height, the solid angle is as good as proportional to it.
+_SHORT = 0.2
 # Less than this of a thing is rounding, where its edge lies on another's.
 _TRACE = 1e-7
 
 
-@inlined
+@inlined_finite
 def _bearing(x: float, y: float) -> float:
     side = y / (abs(x) + abs(y))
     return side if x >= 0 else math.copysign(2.0, y) - side
 
 
-@inlined
+@inlined_finite
 def _along(box: Any, axis: int, x: float, y: float, z: float) -> float:
     return float(box.axes[axis, 0] * x + box.axes[axis, 1] * y + box.axes[axis, 2] * z)
 
 
-@inlined
+@inlined_finite
 def _middle(box: Any, axis: int) -> float:
     return _along(box, axis, box.centre[0], box.centre[1], box.centre[2])
 
 
-@inlined
+@inlined_finite
 def _measure(sector: Any, box: Any) -> None:
     """Its distances and bearings, and bounds on the sine of its elevation."""
     near = far = tall = 0.0
@@ -87,7 +89,7 @@ def _measure(sector: Any, box: Any) -> None:
     sector.right, sector.left = _bearing(rx, ry), _bearing(lx, ly)
 
 
-@inlined
+@inlined_finite
 def _outline(sector: Any, box: Any) -> None:
     """The planes through the sensor and the box's silhouette, as inward normals with z = ±1.
 
@@ -113,7 +115,7 @@ def _outline(sector: Any, box: Any) -> None:
     sector.outlined = True
 
 
-@inlined
+@inlined_finite
 def _heights(sector: Any, x: float, y: float) -> tuple[float, float]:
     """From which height to which the rays in one slice meet the box."""
     low, high = -_STEEPEST, _STEEPEST
@@ -125,7 +127,7 @@ def _heights(sector: Any, x: float, y: float) -> tuple[float, float]:
     return low, high
 
 
-@inlined
+@inlined_finite
 def _depth(box: Any, x: float, y: float, height: float) -> float:
     """The multiple of a ray that meets the box at which it does so."""
     depth = 0.0
@@ -136,7 +138,7 @@ def _depth(box: Any, x: float, y: float, height: float) -> float:
     return depth
 
 
-@inlined
+@inlined_finite
 def _covers(front: Any, box: Any) -> bool:
     """Whether all of a box is within another's silhouette."""
     for k in range(6):
@@ -149,7 +151,7 @@ def _covers(front: Any, box: Any) -> bool:
     return True
 
 
-@inlined
+@inlined_finite
 def _subtract(gaps: Any, count: int, low: float, high: float) -> int:
     """Takes an interval out of the first `count`, and gives how many are left."""
     for k in range(count - 1, -1, -1):
@@ -169,17 +171,20 @@ def _subtract(gaps: Any, count: int, low: float, high: float) -> int:
     return count
 
 
-@inlined
-def _solid_angle(gaps: Any, count: int, flat: float) -> float:
-    """For each unit of bearing. `flat` is x² + y²."""
+@inlined_finite
+def _solid_angle(gaps: Any, count: int, flat: float, weight: float) -> float:
+    """For each unit of bearing. `flat` is x² + y². A `weight` stands for all heights of the slice."""
     total = 0.0
     for k in range(count):
         low, high = gaps[k, 0], gaps[k, 1]
-        total += high / math.sqrt(flat + high * high) - low / math.sqrt(flat + low * low)
-    return total / flat
+        if weight:
+            total += (high - low) * weight
+        else:
+            total += (high / math.sqrt(flat + high**2) - low / math.sqrt(flat + low**2)) / flat
+    return total
 
 
-@inlined
+@inlined_finite
 def _cut(cuts: Any, count: int, bearing: float) -> int:
     """Adds a bearing to the sorted first `count`, if it lies between them and there is room."""
     if count == MAX_CUTS or not cuts[0] < bearing < cuts[count - 1]:
@@ -192,60 +197,72 @@ def _cut(cuts: Any, count: int, bearing: float) -> int:
     return count + 1
 
 
-@inlined
+@inlined_finite
+def _unhidden(
+    it: Any, ray: Any, fronts: Any, sectors: Table, boxes: Table, gaps: Any, count: int
+) -> int:
+    """Takes from the gaps what `fronts` hide in the slice `ray`: bearing, x, y, low and high."""
+    bearing, x, y, low, high = ray
+    for k in range(len(fronts)):
+        front = sectors[fronts[k]]
+        if not count or not front.right < bearing < front.left:
+            continue
+        start, end = _heights(front, x, y)
+        start, end = max(start, low), min(end, high)
+        middle = (start + end) / 2
+        if start < end and (
+            front.far <= it.near
+            or _depth(boxes[front.box], x, y, middle)
+            < _depth(boxes[it.box], x, y, middle) * (1 - _TRACE)
+        ):
+            count = _subtract(gaps, count, start, end)
+    return count
+
+
+@inlined_finite
 def _slice(
     it: Any, bearing: float, fronts: Any, sectors: Table, boxes: Table, view: Any, gaps: Any
 ) -> tuple[float, float]:
     """The solid angle that shows, and the one that would if only its owner's walls hid it."""
-    widest, steepest = view
+    (widest, steepest), (own, others) = view, fronts
     x = 1 - abs(bearing)
     y = math.copysign(1 - abs(x), bearing)
-    flat = x * x + y * y
     low, high = _heights(it, x, y)
     if low >= high:
         return 0.0, 0.0
+    flat, ray = x * x + y * y, (bearing, x, y, low, high)
+    square = flat + (low + high) ** 2 / 4
+    weight = 1 / (square * math.sqrt(square)) if high - low < _SHORT else 0.0
     gaps[0, 0], gaps[0, 1] = low, high
-    count, whole = 1, 0.0
-    for others in range(2):
-        for k in range(len(fronts) if others or not it.alone else 0):
-            front = sectors[fronts[k]]
-            if (front.owner != it.owner) != others or not front.right < bearing < front.left:
-                continue
-            start, end = _heights(front, x, y)
-            start, end = max(start, low), min(end, high)
-            middle = (start + end) / 2
-            if start < end and (
-                front.far <= it.near
-                or _depth(boxes[front.box], x, y, middle)
-                < _depth(boxes[it.box], x, y, middle) * (1 - _TRACE)
-            ):
-                count = _subtract(gaps, count, start, end)
-                if not count:
-                    return 0.0, whole
-        if not others:
-            whole = _solid_angle(gaps, count, flat)
-            if abs(bearing) > widest:
-                return 0.0, whole
-            edge = steepest * math.sqrt(flat)
-            count = _subtract(gaps, _subtract(gaps, count, edge, np.inf), -np.inf, -edge)
-    return _solid_angle(gaps, count, flat), whole
+    count = _unhidden(it, ray, own, sectors, boxes, gaps, 1)
+    whole = _solid_angle(gaps, count, flat, weight)
+    if abs(bearing) > widest:
+        return 0.0, whole
+    if max(low * low, high * high) > steepest * steepest * flat:
+        edge = steepest * math.sqrt(flat)
+        count = _subtract(gaps, _subtract(gaps, count, edge, _STEEPEST), -_STEEPEST, -edge)
+    count = _unhidden(it, ray, others, sectors, boxes, gaps, count)
+    return _solid_angle(gaps, count, flat, weight), whole
 
 
-@inlined
+@inlined_finite
 def _slices(
-    it: Any, fronts: Any, sectors: Table, boxes: Table, view: Any, cuts: Any, gaps: Any
+    it: Any, listed: Any, sectors: Table, boxes: Table, view: Any, cuts: Any, gaps: Any
 ) -> tuple[float, float]:
-    """`_slice`, summed over the sector."""
+    """`_slice`, summed over the sector. `listed` is what `_in_front` has found."""
+    numbers, walls, found = listed
+    fronts = numbers[:walls], numbers[walls:found]
     cuts[0], cuts[1] = it.right, it.left
     count = _cut(cuts, _cut(cuts, 2, -view[0]), view[0])
-    for k in range(len(fronts)):
-        count = _cut(cuts, _cut(cuts, count, sectors[fronts[k]].right), sectors[fronts[k]].left)
-    extent = it.left - it.right
+    for k in range(len(fronts[1])):
+        front = sectors[fronts[1][k]]
+        count = _cut(cuts, _cut(cuts, count, front.right), front.left)
+    extent = max(it.left - it.right, 1e-15)
     density = min(MIN_SLICES + extent * SLICES_A_BEARING, MAX_SLICES) / extent
     shown = whole = 0.0
     for k in range(count - 1):
         slices = math.ceil((cuts[k + 1] - cuts[k]) * density)
-        width = (cuts[k + 1] - cuts[k]) / slices
+        width = (cuts[k + 1] - cuts[k]) / max(slices, 1)
         for number in range(slices):
             bearing = cuts[k] + (number + 0.5) * width
             some, all_ = _slice(it, bearing, fronts, sectors, boxes, view, gaps)
@@ -253,7 +270,7 @@ def _slices(
     return shown, whole
 
 
-@inlined
+@inlined_finite
 def _sectors(sectors: Table, boxes: Table, reach: float, widest: float, highest: float) -> int:
     """Fills in those of the boxes that are within the range and may be within the view."""
     count = 0
@@ -262,7 +279,7 @@ def _sectors(sectors: Table, boxes: Table, reach: float, widest: float, highest:
         _measure(it, box)
         if it.near > reach or it.bottom > highest or it.top < -highest:
             continue
-        it.box, it.owner, it.met, it.outlined = number, box.owner, -1, False
+        it.box, it.owner, it.outlined = number, box.owner, False
         it.hides, it.alone = box.opaque and it.near > 0, not box.wall
         if it.right <= it.left:
             count += it.right < widest and it.left > -widest
@@ -274,20 +291,65 @@ def _sectors(sectors: Table, boxes: Table, reach: float, widest: float, highest:
     return count
 
 
-@inlined
+@inlined_finite
 def _bin(bearing: float, scale: float, bins: int) -> int:
     return int(min(max(bearing * scale + bins / 2, 0.0), bins - 1.0))
 
 
-@inlined
+@inlined_finite
 def _accumulate(counts: Any) -> None:
     for k in range(1, len(counts)):
         counts[k] += counts[k - 1]
 
 
+@inlined_finite
+def _in_front(
+    number: int, sectors: Table, boxes: Table, index: Any, fronts: Any
+) -> tuple[int, int, bool]:
+    """Lists the sectors that may hide some of one.
+
+    Gives how many of them have its owner, how many there are, and whether one hides all of it.
+    """
+    binned, bin_starts, scale, ring = index
+    it, bins = sectors[number], len(bin_starts) - 2
+    found = checked = 0
+    for k in range(it.first_bin, _bin(it.left, scale, bins) + 1):
+        for entry in range(bin_starts[k], bin_starts[k + 1]):
+            front = sectors[binned[np.uint32(entry)]]
+            if front.near > it.far + ring:
+                break
+            # With no branches, which could not be predicted. A sector counts in one bin only.
+            fronts[np.uint32(found)] = binned[np.uint32(entry)]
+            found += (
+                front.hides
+                & (front.box != it.box)
+                & (max(front.first_bin, it.first_bin) == k)
+                & (front.right < it.left)
+                & (front.left > it.right)
+                & (front.near < it.far)
+                & (front.bottom < it.top)
+                & (front.top > it.bottom)
+            )
+        for each in range(checked, found):
+            front = sectors[fronts[each]]
+            if not front.outlined:
+                _outline(front, boxes[front.box])
+            around = (front.right <= it.right) & (front.left >= it.left) & (front.far <= it.near)
+            if around & it.alone and _covers(front, boxes[it.box]):
+                return 0, 0, True
+        checked = found
+    # Its owner's other walls go to the start.
+    walls = 0
+    for each in range(0 if it.alone else found):
+        if sectors[fronts[each]].owner == it.owner:
+            fronts[each], fronts[walls] = fronts[walls], fronts[each]
+            walls += 1
+    return walls, found, False
+
+
 @kernel
-def look(boxes: Table, owners: int, reach: float, horizontal: float, vertical: float) -> Table:
-    """A SIGHT for each owner of the boxes, which are in the frame of a sensor of these openings."""
+def look(boxes: Table, reach: float, horizontal: float, vertical: float, sights: Table) -> None:
+    """Adds up a SIGHT for each owner of the boxes, which are in the sensor's frame."""
     widest = 2.0
     if horizontal < math.tau:
         widest = _bearing(math.cos(horizontal / 2), math.sin(horizontal / 2))
@@ -296,7 +358,7 @@ def look(boxes: Table, owners: int, reach: float, horizontal: float, vertical: f
     count = _sectors(sectors, boxes, reach, widest, highest)
 
     # Nearer boxes go first, and those found hidden hide no others. A rough order does for both.
-    bins = min(count + 1, MAX_BINS)
+    bins = min(count // 4 + 1, MAX_BINS)
     scale, ring = bins / (2 * widest), 1e-9
     ring_starts, bin_starts = np.zeros(count + 2, np.int32), np.zeros(bins + 2, np.int32)
     for number in range(count):
@@ -304,56 +366,40 @@ def look(boxes: Table, owners: int, reach: float, horizontal: float, vertical: f
     for number in range(count):
         it = sectors[number]
         ring_starts[int(it.near / ring) + 1] += 1
-        for k in range(_bin(it.right, scale, bins), _bin(it.left, scale, bins) + 1):
+        it.first_bin = _bin(it.right, scale, bins)
+        for k in range(it.first_bin, _bin(it.left, scale, bins) + 1):
             bin_starts[k + 2] += it.hides
     _accumulate(ring_starts)
     _accumulate(bin_starts)
-    order: Any = np.empty(count, np.int32)
-    binned = np.empty(bin_starts[-1], np.int32)
+    order: Any = np.empty(count, np.uint32)
+    binned = np.empty(bin_starts[-1], np.uint32)
     for number in range(count):
         k = int(sectors[number].near / ring)
         order[ring_starts[k]] = number
         ring_starts[k] += 1
     for number in order:
         it = sectors[number]
-        for k in range(_bin(it.right, scale, bins), _bin(it.left, scale, bins) + 1):
+        for k in range(it.first_bin, _bin(it.left, scale, bins) + 1):
             if it.hides:
                 binned[bin_starts[k + 1]] = number
                 bin_starts[k + 1] += 1
 
-    sights, fronts = np.zeros(owners, SIGHT), np.empty(count, np.int32)
+    index = binned, bin_starts, scale, ring
+    fronts = np.empty(count + 1, np.uint32)
     cuts, gaps = np.empty(MAX_CUTS), np.empty((MAX_GAPS, 2))
     for number in order:
         it = sectors[number]
         box, sight = boxes[it.box], sights[it.owner]
-        found, hidden = 0, False
-        for k in range(_bin(it.right, scale, bins), _bin(it.left, scale, bins) + 1):
-            for entry in range(bin_starts[k], bin_starts[k + 1]):
-                front = sectors[binned[entry]]
-                if hidden or front.near > it.far + ring:
-                    break
-                if not front.hides or front.met == number or front.box == it.box:
-                    continue
-                front.met = number
-                if front.left <= it.right or front.right >= it.left or front.near >= it.far:
-                    continue
-                if front.top <= it.bottom or front.bottom >= it.top:
-                    continue
-                if not front.outlined:
-                    _outline(front, boxes[front.box])
-                fronts[found] = binned[entry]
-                found += 1
-                if it.alone and front.far <= it.near:
-                    hidden = front.right <= it.right and front.left >= it.left
-                    hidden = hidden and _covers(front, box)
+        walls, found, hidden = _in_front(number, sectors, boxes, index, fronts)
         within = max(-it.right, it.left) <= widest and max(-it.bottom, it.top) <= highest
         if hidden:
             shown, whole = 0.0, 1.0
         elif it.near == 0 or (it.alone and within and not found):
             shown = whole = 1.0
         else:
-            _outline(it, box)
-            shown, whole = _slices(it, fronts[:found], sectors, boxes, view, cuts, gaps)
+            if not it.outlined:
+                _outline(it, box)
+            shown, whole = _slices(it, (fronts, walls, found), sectors, boxes, view, cuts, gaps)
         sight.whole += whole
         if not shown > _TRACE * whole:
             it.hides = False
@@ -362,7 +408,6 @@ def look(boxes: Table, owners: int, reach: float, horizontal: float, vertical: f
             sight.distance = it.near
             sight.x, sight.y, sight.z = box.centre[0], box.centre[1], box.centre[2]
         sight.share += shown
-    for owner in range(owners):
+    for owner in range(len(sights)):
         if sights[owner].share:
             sights[owner].share = min(sights[owner].share / sights[owner].whole, 1.0)
-    return sights

@@ -19,6 +19,11 @@ def table_type(integers: str, reals: str) -> np.dtype[np.void]:
     return np.dtype([(n, "i8") for n in integers.split()] + [(n, "f8") for n in reals.split()])
 
 
+def empty(rows: int, row_type: np.dtype[np.void]) -> Table:
+    """As `np.empty`, which takes four times as long for a type with many columns."""
+    return np.ndarray(rows, row_type, np.empty(rows * row_type.itemsize, np.uint8))
+
+
 def cut(data: bytes, span: int) -> bytes:
     """The field at `span`, which is a valid message of the type that holds it."""
     return data[span >> 32 : span & 0xFFFFFFFF]

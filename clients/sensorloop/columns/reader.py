@@ -114,34 +114,34 @@ class _Node:
             self.field(field.name).check_all()
 
 
-def _plan(root: _Node) -> NDArray[np.int32]:
+def _plan(root: _Node) -> NDArray[np.int16]:
     """By message and field number: the action, the column, and the field's own message or 0."""
     messages = [root]
     for message in messages:
         messages += [field for field in message.fields.values() if field.fields]
     numbers = 1 + max(number for message in messages for number in message.fields)
-    plan = np.zeros((len(messages), numbers, 3), np.int32)
+    plan = np.zeros((len(messages), numbers, 4), np.int16)
     for index, message in enumerate(messages):
         for number, field in message.fields.items():
             inner = messages.index(field) if field.fields else 0
-            plan[index, number] = field.action, field.column, inner
+            plan[index, number, :3] = field.action, field.column, inner
     return plan
 
 
 @inlined
-def _byte(data: bytes, at: int) -> Any:
+def _get(items: Any, at: int) -> Any:
     # An unsigned index spares the test for a negative one.
-    return np.int64(data[np.uint64(at)])
+    return np.int64(items[np.uint64(at)])
 
 
 @inlined
 def _varint(data: bytes, at: int, end: int, most: int) -> tuple[Any, int]:
     """The value, and where it ends: past `end` if it is cut off or has over `most` bytes."""
-    if at < end and _byte(data, at) < 0x80:
-        return _byte(data, at), at + 1
+    if at < end and _get(data, at) < 0x80:
+        return _get(data, at), at + 1
     value = 0
     for number in range(min(most, end - at)):
-        byte = _byte(data, at + number)
+        byte = _get(data, at + number)
         value |= (byte & 0x7F) << (7 * number)
         if byte < 0x80:
             return value, at + number + 1
@@ -150,38 +150,38 @@ def _varint(data: bytes, at: int, end: int, most: int) -> tuple[Any, int]:
 
 @kernel
 def _scan(
-    data: bytes, plan: NDArray[np.int32], whole: bool, parent_column: int, words: NDArray[np.int64]
+    data: bytes, plan: NDArray[np.int16], whole: bool, parent_column: int, words: NDArray[np.int64]
 ) -> int:
     """The number of rows, or _IRREGULAR. It reads no byte before it has found it within `end`."""
-    outer = np.empty((len(plan), 2), np.int64)
+    steps, cells, width = plan.reshape(-1), words.reshape(-1), words.shape[1]
+    outer = np.empty(2 * len(plan), np.int64)
+    # `message` is where its steps start, and `row` where its cells do.
     depth, message, at, end = 0, 0, 0, len(data)
     count, row, parent = np.int64(whole), 0, -1
-    for column in range(words.shape[1]):
-        words[0, column] = 0
+    cells[:width] = 0
     while True:
-        if at == end:
+        if at >= end:
+            if at > end:
+                return _IRREGULAR
             if depth == 0:
                 return int(count)
-            depth -= 1
-            message, end = outer[depth, 0], outer[depth, 1]
+            depth -= 2
+            message, end = _get(outer, depth), _get(outer, depth + 1)
             continue
         start = at
         tag, at = _varint(data, at, end, 4)
         number, wire = tag >> 3, tag & 7
         if number == 0:
             return _IRREGULAR
-        action, column, inner = _SKIP, -1, 0
-        if number < plan.shape[1]:
-            action, column = plan[message, number, _ACTION], plan[message, number, _COLUMN]
-            inner = plan[message, number, _INNER]
+        # No field has the number 0, so its step is to skip.
+        step = message + 4 * (number if number < plan.shape[1] else 0)
+        action, column = _get(steps, step + _ACTION), _get(steps, step + _COLUMN)
         if wire == _FIXED64:
-            if at + 8 > end:
-                return _IRREGULAR
-            if action == _DOUBLE and column >= 0:
+            if action == _DOUBLE and column >= 0 and at + 8 <= end:
                 bits = 0
                 for place in range(8):
-                    bits |= _byte(data, at + place) << (8 * place)
-                words[row, column] = bits
+                    bits |= np.int64(data[np.uint64(at) + np.uint64(place)]) << (8 * place)
+                cells[np.uint64(row + column)] = bits
             at += 8
         elif wire == _DELIMITED:
             size, at = _varint(data, at, end, 4)
@@ -192,30 +192,29 @@ def _scan(
             if action == _PARENT:
                 parent += 1
             elif action == _ROW:
-                row, count = min(int(count), len(words) - 1), count + 1
-                for each in range(words.shape[1]):
-                    words[row, each] = 0
+                row, count = min(int(count), len(words) - 1) * width, count + 1
+                for each in range(width):
+                    cells[np.uint64(row) + np.uint64(each)] = 0
                 if parent_column >= 0:
-                    words[row, parent_column] = parent
+                    cells[row + parent_column] = parent
             if action != _SKIP and column >= 0:
-                before = words[row, column]
+                before = _get(cells, row + column)
                 if before:
                     if action == _ONCE or before & 0xFFFFFFFF != start:
                         return _IRREGULAR
                     start = before >> 32
-                words[row, column] = start << 32 | stop
+                cells[np.uint64(row + column)] = start << 32 | stop
+            inner = _get(steps, step + _INNER)
             if inner:
-                outer[depth, 0], outer[depth, 1] = message, end
-                depth, message, end = depth + 1, inner, stop
+                outer[np.uint64(depth)], outer[np.uint64(depth + 1)] = message, end
+                depth, message, end = depth + 2, inner * 4 * plan.shape[1], stop
             else:
                 at = stop
         elif wire == _VARINT:
             value, at = _varint(data, at, end, 10)
             if column >= 0 and _INT64 <= action <= _INT32:
-                words[row, column] = value if action == _INT64 else value & 0xFFFFFFFF
+                cells[np.uint64(row + column)] = value if action == _INT64 else value & 0xFFFFFFFF
         elif wire == _FIXED32:
             at += 4
         else:
-            return _IRREGULAR
-        if at > end:
             return _IRREGULAR

@@ -14,8 +14,9 @@ ABSENT = -1
 """In an int64 column, as NaN is in a float64 one: the field is left out."""
 
 # The steps that write a row. They run from its end to its start, so that each length is known.
-_DOUBLE, _VARINT, _COPY, _COPY_ALL, _END, _START = range(6)
-_TAG_BYTES, _VARINT_BYTES = 5, 10
+_DOUBLE, _VARINT, _COPY, _COPY_ALL, _END, _START, _TRIPLE = range(7)
+_VARINT_BYTES = 10
+_MOST_BYTES_A_STEP = 33
 
 Tree = dict[str, "Tree | int"]
 
@@ -64,9 +65,13 @@ def _steps(descriptor: Any, tree: Tree) -> Iterator[tuple[int, int, int]]:
         field, content = fields[key], tree[key]
         tag = field.number << 3
         if isinstance(content, dict):
-            yield _START, 0, tag | 2
-            yield from _steps(field.message_type, content)
-            yield _END, 0, 0
+            inner = list(_steps(field.message_type, content))
+            first = inner[0][1]
+            if inner == [(_DOUBLE, first + n, n + 1 << 3 | 1) for n in range(3)]:
+                # Vectors are most of what is written, and take a fifth of the steps so.
+                yield _TRIPLE, first, tag | 2
+            else:
+                yield from [(_START, 0, tag | 2), *inner, (_END, 0, 0)]
         elif field.message_type:
             # A single message may come from a field with another number; a list keeps its tags.
             yield _COPY_ALL if field.is_repeated else _COPY, content, tag | 2
@@ -90,11 +95,20 @@ def _prepend_varint(out: NDArray[np.uint8], at: int, value: Any) -> int:
     return at - size
 
 
+@inlined
+def _prepend_double(out: NDArray[np.uint8], at: int, bits: Any, tag: int) -> int:
+    if bits & 0x7FFFFFFFFFFFFFFF > 0x7FF0000000000000:  # NaN
+        return at
+    for place in range(8):
+        out[np.uint64(at - 8) + np.uint64(place)] = bits >> (8 * place)
+    return _prepend_varint(out, at - 8, tag)
+
+
 @kernel
 def _write(
     words: NDArray[np.int64], steps: NDArray[np.int64], source: bytes
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    room = len(words) * len(steps) * (_TAG_BYTES + _VARINT_BYTES)
+    room = len(words) * len(steps) * _MOST_BYTES_A_STEP
     for step in range(len(steps)):
         if steps[step, 0] == _COPY or steps[step, 0] == _COPY_ALL:
             for row in range(len(words)):
@@ -108,13 +122,19 @@ def _write(
     offsets[-1] = at
     for row in range(len(words) - 1, -1, -1):
         for step in range(len(steps)):
-            action, value = steps[step, 0], words[np.uint64(row), np.uint64(steps[step, 1])]
-            if action == _DOUBLE:
-                if value & 0x7FFFFFFFFFFFFFFF > 0x7FF0000000000000:  # NaN
+            action, tag = steps[step, 0], steps[step, 2]
+            value = words[np.uint64(row), np.uint64(steps[step, 1])]
+            if action == _TRIPLE:
+                end = at
+                for number in range(3, 0, -1):
+                    value = words[np.uint64(row), np.uint64(steps[step, 1] + number - 1)]
+                    at = _prepend_double(out, at, value, number << 3 | 1)
+                if at == end:
                     continue
-                at -= 8
-                for place in range(8):
-                    out[np.uint64(at) + np.uint64(place)] = value >> (8 * place)
+                at = _prepend_varint(out, at, end - at)
+            elif action == _DOUBLE:
+                at = _prepend_double(out, at, value, tag)
+                continue
             elif action == _END:
                 ends[np.uint64(depth)] = at
                 depth += 1
@@ -128,6 +148,8 @@ def _write(
                 if value == ABSENT:
                     continue
                 at = _prepend_varint(out, at, value)
+            elif not value:
+                continue
             else:
                 start, end = value >> 32, value & 0xFFFFFFFF
                 while action == _COPY and start < end:
@@ -136,10 +158,12 @@ def _write(
                         break
                 at -= end - start
                 for place in range(end - start):
-                    out[np.uint64(at + place)] = source[np.uint64(start + place)]
-                if action == _COPY_ALL or start == end:
+                    out[np.uint64(at) + np.uint64(place)] = source[
+                        np.uint64(start) + np.uint64(place)
+                    ]
+                if action == _COPY_ALL:
                     continue
-            at = _prepend_varint(out, at, steps[step, 2])
+            at = _prepend_varint(out, at, tag)
         offsets[row] = at
     for row in range(len(offsets)):
         offsets[row] -= at

@@ -10,7 +10,7 @@ from sensorloop.columns.reader import Reader
 from sensorloop.formats.osi_messages import MessageType
 
 THING = table_type(
-    "span id type subtype density classification outline velocity",
+    "span id type subtype classification outline velocity",
     "x y z roll pitch yaw length width height vx vy vz "
     "roll_rate pitch_rate yaw_rate rear_x rear_y rear_z",
 )
@@ -101,7 +101,7 @@ def _points(rows: str, fields: Mapping[str, str]) -> Reader:
 ITEMS = {
     "stationary_object": _things(
         "stationary_object",
-        more={"density": "classification.density", "outline": "base.base_polygon"},
+        more={"outline": "base.base_polygon"},
     ),
     "traffic_sign": _things("traffic_sign", "main_sign."),
     "traffic_light": _things("traffic_light"),
