@@ -37,5 +37,8 @@ def frames(objects: int, count: int, seed: int = 0) -> list[bytes]:
             vehicle.describe(out := truth.moving_object.add())
             out.base.orientation.roll = 0.01 * math.sin(vehicle.id)
             out.base.orientation.pitch = 0.01 * math.cos(vehicle.id)
+            # Simulators set every part of a vector.
+            out.base.velocity.z = out.base.acceleration.z = 0
+            out.base.orientation_rate.roll = out.base.orientation_rate.pitch = 0
         serialized.append(truth.SerializeToString())
     return serialized

@@ -26,6 +26,11 @@ def gap_ahead(data: SensorData) -> tuple[float, float]:
     return min(gaps, default=(math.inf, 0.0))
 
 
+def safe_gap(closing: float) -> float:
+    """What the host needs if the object brakes as hard as it can itself."""
+    return MARGIN + (CRUISE**2 - max(CRUISE - closing, 0) ** 2) / (2 * DECELERATION)
+
+
 with sensorloop.connect() as loop:
     measurements = loop.subscribe("truth/radar")
     commands = loop.publisher(osi_channel("traffic/command", TrafficCommand))
@@ -41,6 +46,7 @@ with sensorloop.connect() as loop:
         commands.send(message.SerializeToString(), sample.time_ns)
 
     try:
+        print("waiting for the simulator", flush=True)
         braking_ns = None
         for sample in measurements:
             data = SensorData.FromString(bytes(sample.payload))
@@ -49,7 +55,7 @@ with sensorloop.connect() as loop:
                 # The car ahead stops, and the host's driver looks away.
                 command(LEAD, 0, 5)
                 command(HOST, CRUISE)
-            elif not braking_ns and gap < MARGIN + CRUISE * max(closing, 0) / (2 * DECELERATION):
+            elif not braking_ns and gap < safe_gap(closing):
                 braking_ns = sample.time_ns
                 print(f"braking at {sample.time_ns / 1e9:.2f} s, {gap:.1f} m behind")
                 command(HOST, 0, CRUISE / DECELERATION)

@@ -282,7 +282,7 @@ def trace_lines(
     found: Table,
     traced: Table,
 ) -> Any:
-    """Fills in what `clip_lines` gave, a row for each stretch. Gives where each one's points start."""
+    """Fills in a row for each stretch from `clip_lines`. Gives where each one's points start."""
     firsts, count = np.zeros(len(stretches) + 1, np.int64), 0
     for number in range(len(stretches)):
         found[number] = blank[0]

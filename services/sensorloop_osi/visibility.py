@@ -173,7 +173,7 @@ def _subtract(gaps: Any, count: int, low: float, high: float) -> int:
 
 @inlined_finite
 def _solid_angle(gaps: Any, count: int, flat: float, weight: float) -> float:
-    """For each unit of bearing. `flat` is x² + y². A `weight` stands for all heights of the slice."""
+    """For each unit of bearing. `flat` is x² + y². A `weight` stands for all heights alike."""
     total = 0.0
     for k in range(count):
         low, high = gaps[k, 0], gaps[k, 1]

@@ -25,6 +25,7 @@ _SCALARS = {
 }
 _ACTION, _COLUMN, _INNER = range(3)
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_VECTOR_BYTES, _VECTOR_TAGS = 27, (1 << 3 | _FIXED64, 2 << 3 | _FIXED64, 3 << 3 | _FIXED64)
 _IRREGULAR = -1
 
 
@@ -119,7 +120,7 @@ def _plan(root: _Node) -> NDArray[np.int16]:
     messages = [root]
     for message in messages:
         messages += [field for field in message.fields.values() if field.fields]
-    numbers = 1 + max(number for message in messages for number in message.fields)
+    numbers = 1 + max(3, *(number for message in messages for number in message.fields))
     plan = np.zeros((len(messages), numbers, 4), np.int16)
     for index, message in enumerate(messages):
         for number, field in message.fields.items():
@@ -146,6 +147,28 @@ def _varint(data: bytes, at: int, end: int, most: int) -> tuple[Any, int]:
         if byte < 0x80:
             return value, at + number + 1
     return 0, end + 1
+
+
+@inlined
+def _fixed64(data: bytes, at: int) -> Any:
+    bits = 0
+    for place in range(8):
+        bits |= np.int64(data[np.uint64(at) + np.uint64(place)]) << (8 * place)
+    return bits
+
+
+@inlined
+def _vector(data: bytes, at: int, steps: Any, message: int, cells: Any, row: int) -> bool:
+    """Reads a message in one go if it is the doubles 1, 2 and 3, as most of the bytes are."""
+    if (_get(data, at), _get(data, at + 9), _get(data, at + 18)) != _VECTOR_TAGS:
+        return False
+    for number in range(3):
+        step = message + 4 * (number + 1)
+        if _get(steps, step + _ACTION) == _DOUBLE and _get(steps, step + _COLUMN) >= 0:
+            cells[np.uint64(row + _get(steps, step + _COLUMN))] = _fixed64(
+                data, at + 9 * number + 1
+            )
+    return True
 
 
 @kernel
@@ -178,10 +201,7 @@ def _scan(
         action, column = _get(steps, step + _ACTION), _get(steps, step + _COLUMN)
         if wire == _FIXED64:
             if action == _DOUBLE and column >= 0 and at + 8 <= end:
-                bits = 0
-                for place in range(8):
-                    bits |= np.int64(data[np.uint64(at) + np.uint64(place)]) << (8 * place)
-                cells[np.uint64(row + column)] = bits
+                cells[np.uint64(row + column)] = _fixed64(data, at)
             at += 8
         elif wire == _DELIMITED:
             size, at = _varint(data, at, end, 4)
@@ -204,10 +224,12 @@ def _scan(
                         return _IRREGULAR
                     start = before >> 32
                 cells[np.uint64(row + column)] = start << 32 | stop
-            inner = _get(steps, step + _INNER)
-            if inner:
+            inner = _get(steps, step + _INNER) * 4 * plan.shape[1]
+            if inner and not (
+                size == _VECTOR_BYTES and _vector(data, at, steps, inner, cells, row)
+            ):
                 outer[np.uint64(depth)], outer[np.uint64(depth + 1)] = message, end
-                depth, message, end = depth + 2, inner * 4 * plan.shape[1], stop
+                depth, message, end = depth + 2, inner, stop
             else:
                 at = stop
         elif wire == _VARINT:

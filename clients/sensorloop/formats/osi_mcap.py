@@ -11,7 +11,7 @@ import google.protobuf
 import zstandard
 from mcap import records
 from mcap.exceptions import McapError
-from mcap.reader import NonSeekingReader, SeekingReader
+from mcap.reader import SeekingReader
 from mcap.stream_reader import StreamReader
 from mcap.writer import Writer
 
@@ -40,10 +40,14 @@ def channels_in(path: Path) -> dict[str, MessageType]:
     """The type of each OSI channel, by topic. Its schema says so; many files lack the metadata."""
     with _opened(path) as file:
         summary = SeekingReader(file, record_size_limit=MAX_RECORD_BYTES).get_summary()
-        if not (summary and summary.channels and summary.schemas):
-            file.seek(0)
-            summary = NonSeekingReader(file, record_size_limit=MAX_RECORD_BYTES).get_summary()
         schemas, channels = (summary.schemas, summary.channels) if summary else ({}, {})
+        if not (schemas and channels):
+            file.seek(0)
+            for record in _records(file):
+                if isinstance(record, records.Schema):
+                    schemas[record.id] = record
+                elif isinstance(record, records.Channel):
+                    channels[record.id] = record
         found = {
             channel.topic: kind
             for channel in channels.values()
@@ -60,8 +64,7 @@ def read_channel(path: Path, topic: str) -> Iterator[bytes]:
     """In the order of the file, which needs no index and holds one chunk at a time."""
     ids, empty = set(), True
     with _opened(path) as file:
-        reader = StreamReader(file, validate_crcs=True, record_size_limit=MAX_RECORD_BYTES)
-        for record in reader.records:
+        for record in _records(file):
             if isinstance(record, records.Channel) and record.topic == topic:
                 ids.add(record.id)
             elif isinstance(record, records.Message) and record.channel_id in ids:
@@ -69,6 +72,10 @@ def read_channel(path: Path, topic: str) -> Iterator[bytes]:
                 yield record.data
     if empty:
         raise InvalidError(f"{path}: the channel {topic} is empty")
+
+
+def _records(file: IO[bytes]) -> Iterator[records.McapRecord]:
+    return StreamReader(file, validate_crcs=True, record_size_limit=MAX_RECORD_BYTES).records
 
 
 @contextmanager

@@ -37,11 +37,11 @@ STATIC = (
 )
 """The fields of GroundTruth that a simulator may send only once."""
 FRAME = table_type(
-    "timed seconds nanos named host view_timed view_seconds view_nanos view_named view_host "
-    f"mount host_data {' '.join(STATIC)}",
+    "seconds nanos named host view_seconds view_nanos view_named view_host mount host_data "
+    + " ".join(STATIC),
     "",
 )
-"""`timed` and `named` are spans that tell whether the time and the host are given."""
+"""`named` is a span that tells whether the host is given."""
 
 
 def vector(path: str, prefix: str = "") -> dict[str, str]:
@@ -67,7 +67,7 @@ def frame_reader(message: MessageType) -> Reader:
 
 
 def _time_and_host(prefix: str, within: str) -> dict[str, str]:
-    paths = {"timed": "timestamp", "seconds": "timestamp.seconds", "nanos": "timestamp.nanos"}
+    paths = {"seconds": "timestamp.seconds", "nanos": "timestamp.nanos"}
     paths |= {"named": "host_vehicle_id", "host": "host_vehicle_id.value"}
     return {prefix + column: within + path for column, path in paths.items()}
 

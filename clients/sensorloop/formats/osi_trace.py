@@ -114,7 +114,7 @@ def read_ground_truth(path: str | Path) -> Iterator[GroundTruth]:
         truth = message.global_ground_truth
         if message.HasField("host_vehicle_id"):
             truth.host_vehicle_id.CopyFrom(message.host_vehicle_id)
-        if not nanoseconds(truth.timestamp):
+        if nanoseconds(message.timestamp) and not nanoseconds(truth.timestamp):
             truth.timestamp.CopyFrom(message.timestamp)
         yield truth
 

@@ -82,11 +82,13 @@ class WorldStream:
         self._named = False
 
     def read(self, data: bytes, kind: MessageType = GroundTruth) -> World:
-        """`kind` is GroundTruth or SensorView. A frame that is refused changes nothing."""
+        """`kind` is GroundTruth or SensorView. A frame with no host still leaves its content."""
+        before = self.static, self.host_id
         try:
             return self._read(data, kind)
         except InvalidError:
             if (fitting := types_that_fit([data])) and kind not in fitting:
+                self.static, self.host_id = before
                 found, wanted = fitting[0].DESCRIPTOR.full_name, kind.DESCRIPTOR.full_name
                 raise InvalidError(f"the message is an {found}, not an {wanted}") from None
             raise
@@ -115,24 +117,24 @@ class WorldStream:
         if regular is not data:
             return self._read(regular, kind)
         frame = frames.item()
-        timed, seconds, nanos, named, host_id = frame[:5]
+        inner, outer, about_the_view, sent = frame[:4], frame[4:8], frame[8:10], frame[10:]
+        seconds, nanos, named, host_id = inner
         view = None
         if kind is SensorView:
-            view = parse(SensorView, cut(data, frame[10]) + cut(data, frame[11]))
-            if frame[5] and not (timed and (seconds or nanos)):
-                seconds, nanos = frame[6:8]
-            if frame[8] and frame[9] != _INVALID_ID:
-                named, host_id = frame[8:10]
+            view = parse(SensorView, b"".join(cut(data, span) for span in about_the_view))
+            seconds, nanos = (seconds, nanos) if seconds or nanos else outer[:2]
+            if outer[2] and outer[3] != _INVALID_ID:
+                named, host_id = outer[2:]
         if abs(seconds) > MAX_SECONDS:
             raise InvalidError(f"the timestamp of {seconds} s is beyond {MAX_SECONDS} s")
         named = named and host_id != _INVALID_ID
-        host_id = host_id if named and not self._chosen else self.host_id
-        host = self._row_of(host_id, moving["id"])
-        sent = frame[12:]
+        if named and not self._chosen:
+            self.host_id = host_id
         if sent != _NOTHING_STATIC or self._sent != _NOTHING_STATIC:
             self.static = self._updated(data, sent, bool(named))
         self._sent_before, self._sent, self._named = self._sent, sent, bool(named)
-        self.host_id, self._host, self._expected = host_id, host, len(moving) + 8
+        host = self._host = self._row_of(self.host_id, moving["id"])
+        self._expected = len(moving) + 8
         return World(seconds * 10**9 + nanos, data, moving, host, self.static, view)
 
     def _row_of(self, host_id: int | None, ids: Table) -> int:
