@@ -49,3 +49,4 @@ proto-baseline: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks bus
 	$(BIN)/python -m benchmarks encoder
+	$(BIN)/python -m benchmarks osi

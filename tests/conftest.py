@@ -23,6 +23,14 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real NVENC and NVDEC")
 
 
+def pytest_sessionstart(session):
+    """Compiles the kernels once, or each worker and each service would do so by itself."""
+    if not hasattr(session.config, "workerinput"):
+        from sensorloop_osi.warm_up import warm_up
+
+        warm_up()
+
+
 @pytest.fixture(autouse=True)
 def _private_defaults(monkeypatch, tmp_path):
     monkeypatch.setenv("SENSORLOOP_DATA", str(tmp_path / "default-data"))

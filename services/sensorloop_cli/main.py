@@ -39,6 +39,7 @@ def _options(
 def main() -> None:
     # gRPC's own log would come between the user and the one line that names the cause.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="sensorloop")
     except sensorloop.Error as error:

@@ -20,7 +20,6 @@ from sensorloop.sample import Sample
 from sensorloop_osi.plugin import Finder
 from sensorloop_osi.rig import Sensor
 from sensorloop_osi.session import Measurement, Session
-from sensorloop_osi.warm_up import warm_up
 from sensorloop_runtime.job_context import JobContext
 from sensorloop_runtime.transform import Result, Transform
 
@@ -118,7 +117,6 @@ def start(models: Finder, context: JobContext) -> Transform:
     outputs += [f"{output}/{VIEW_SUFFIX}" for output in outputs if job.views]
     if not context.resumed:
         memory.forget()
-    warm_up()
     return Transform(
         context,
         inputs=[name],

@@ -1,6 +1,7 @@
 """A rig's sensors, checked and with their presets' values."""
 
 import math
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -117,7 +118,7 @@ def _sensor(given: Any, seed: int) -> Sensor:
         for field in fields(Quality)
         if given.HasField(field.name)
     }
-    own = zlib.crc32(given.name.encode())
+    own = zlib.crc32(unicodedata.normalize("NFC", given.name).encode())
     return Sensor(
         name=given.name,
         id=given.id if given.HasField("id") else own,

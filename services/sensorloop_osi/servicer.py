@@ -1,7 +1,6 @@
 """OsiService over gRPC."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
 
@@ -83,8 +82,8 @@ def _messages(measurements: Iterable[Measurement]) -> list[pb.Measurement]:
 
 
 async def install(host: Host) -> None:
+    await asyncio.to_thread(warm_up)
     models = models_in(host.settings.data / "models")
     host.offer(rpc.add_OsiServiceServicer_to_server, OsiServicer(models), pb.DESCRIPTOR)
     await offer_jobs(host, partial(job.start, models))
     job.forget_ended_jobs(host.settings.data)
-    threading.Thread(target=warm_up, name="warm-up", daemon=True).start()

@@ -33,6 +33,7 @@ _LISTS = (
     "lane",
     "occupant",
 )
+_STATIC = frozenset(_LISTS) - {"moving_object"}
 
 
 @dataclass
@@ -59,6 +60,9 @@ class Validator:
         self._times: dict[int, int] = {}
         self._host: int | None = None
         self._in_truth = False
+        self._reports = 0
+        self._sound: set[tuple[str, bytes]] = set()
+        self._was_sound = self._sound
 
     def findings(self) -> list[Finding]:
         """Errors first."""
@@ -66,6 +70,7 @@ class Validator:
 
     def check(self, data: bytes) -> None:
         self.frames += 1
+        self._was_sound, self._sound = self._sound, set()
         try:
             message = self._kind.FromString(data)
         except DecodeError:
@@ -80,6 +85,7 @@ class Validator:
         self._findings[ERROR, "file", ""] = Finding(ERROR, "file", "", cause, frame, frame, 1)
 
     def _report(self, severity: str, rule: str, field: str, message: str) -> None:
+        self._reports += 1
         finding = Finding(severity, rule, field, message, self.frames, self.frames)
         finding = self._findings.setdefault((severity, rule, field), finding)
         finding.count, finding.last_frame = finding.count + 1, self.frames
@@ -111,7 +117,10 @@ class Validator:
             special(self, message, path)
         for field, value in message.ListFields():
             name, repeated, nested, low, high, bounds = fields[field]
-            if nested:
+            if name in _STATIC and self._in_truth:
+                for item in value:
+                    self._walk_static(item, f"{path}{name}.")
+            elif nested:
                 inner = f"{path}{name}."
                 for item in value if repeated else (value,):
                     self._walk(item, inner)
@@ -124,6 +133,14 @@ class Validator:
                     else:
                         self._report(ERROR, "nan", path + name, f"is {number}")
         self._in_truth = outside
+
+    def _walk_static(self, item: Any, path: str) -> None:
+        """Many simulators repeat their lanes in each frame. What was sound in the last still is."""
+        key, reports = (path, item.SerializeToString()), self._reports
+        if key not in self._was_sound:
+            self._walk(item, path)
+        if reports == self._reports:
+            self._sound.add(key)
 
     def _check_version(self, version: Any, path: str) -> None:
         text, field = version_text(version), path.rstrip(".")

@@ -19,7 +19,7 @@ from sensorloop.v1 import osi_pb2 as pb
 from sensorloop.v1.osi_pb2_grpc import OsiServiceStub
 from tests.osi.test_streams import MODEL
 from tests.osi.worlds import ALL_ROUND, HOST, STEP_NS, car, drive, frame, measure, standing
-from tests.processes import COMMAND, eventually, run, started, take
+from tests.processes import COMMAND, PATIENCE, eventually, run, started, take
 from tests.test_examples import EXAMPLES
 
 SENSORS = [
@@ -30,8 +30,6 @@ RIG = {"sensors": SENSORS, "seed": 9}
 FRAMES = drive(car(1, 20), car(2, 30, 5), count=12)
 EXPECTED = [(m.sensor, m.data, m.view) for m in measure(FRAMES, *SENSORS, seed=9, views=True)]
 FIRST = frame(HOST, stationary_object=[standing(9, 5)])
-# The first run after an installation compiles the kernels.
-PATIENCE = 100
 
 
 def later(number):

@@ -170,7 +170,8 @@ def test_sensing_a_view_gives_what_sensing_the_ground_truth_gave(real_data, name
     assert len(first ^ second) < len(first) / 200
     for measured in direct:
         validator.check(measured.view)
-    assert [finding for finding in validator.findings() if finding.severity == "error"] == []
+    # The swarm itself has wheels that turn infinitely fast.
+    assert {f.rule for f in validator.findings() if f.severity == "error"} <= {"nan"}
 
 
 MODEL = """

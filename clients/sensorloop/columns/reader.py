@@ -151,7 +151,7 @@ def _varint(data: bytes, at: int, end: int, most: int) -> tuple[Any, int]:
 
 @inlined
 def _fixed64(data: bytes, at: int) -> Any:
-    bits = 0
+    bits = np.int64(0)
     for place in range(8):
         bits |= np.int64(data[np.uint64(at) + np.uint64(place)]) << (8 * place)
     return bits
