@@ -1,9 +1,12 @@
 """Compiling a function with Numba."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.extending
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,13 +17,14 @@ _ARITHMETIC = {"contract", "arcp"}
 def kernel(function: F) -> F:
     """Compiles at the first call, and keeps the result on disk. It runs without the GIL.
 
-    Numba notices changes to the kernel's own file only. So a kernel takes no constant and calls no
-    kernel from another file; what it needs from there comes as an argument. It fills tables that it
-    is given, since one that it made would have a copy of its type, which is slow to pass on.
+    A kernel fills tables that it is given, since one that it made would have a copy of its type,
+    which is slow to pass on. It takes constants only from files whose parts it calls.
     """
-    return cast(
-        F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_ARITHMETIC)(function)
-    )
+    # Numba notices changes to the kernel's own file only, and names what it keeps after the kernel.
+    sources = b"".join(Path(name).read_bytes() for name in sorted(_files(function, set())))
+    function.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_ARITHMETIC)
+    return cast(F, compiler(function))
 
 
 def inlined(function: F) -> F:
@@ -37,3 +41,13 @@ def _part(function: F, arithmetic: set[str]) -> F:
     bare: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     compiler = numba.njit(forceinline=True, error_model="numpy", fastmath=arithmetic, **bare)
     return cast(F, compiler(function))
+
+
+def _files(function: Any, found: set[str]) -> set[str]:
+    """Its own, and those of the compiled functions that its module can call."""
+    if function.__code__.co_filename not in found:
+        found.add(function.__code__.co_filename)
+        for value in function.__globals__.values():
+            if numba.extending.is_jitted(value):
+                _files(value.py_func, found)
+    return found
