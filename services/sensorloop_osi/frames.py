@@ -150,10 +150,13 @@ def place(
     """Fills in the sensor's pose, and in its frame the boxes near enough to count, but the host's.
 
     `boxes` are those of `moving`. The owners of `fixed` boxes are counted on from theirs. `mount`
-    is x, y, z, roll, pitch and yaw. Gives the number of boxes.
+    is x, y, z, roll, pitch and yaw. Gives the number of boxes, or -1 for a host that is unsound.
     """
     pose, count = poses[0], 0
     _find_pose(pose, moving[host], mount)
+    motion = _dot(pose.spin, pose.spin) + _dot(pose.velocity, pose.velocity)
+    if not math.sqrt(_dot(pose.centre, pose.centre) + motion) < 2 * MAX_COORDINATE:
+        return -1
     axes = _rows(pose.axes)
     first_wall, enclosed = 0, False
     for number in range(len(placed)):

@@ -72,14 +72,18 @@ class ChannelSession:
 
     def process(self, sample: Sample, after_gap: bool) -> list[Result]:
         frame, worlds = bytes(sample.payload), self._session.scenes.worlds
+        first, self._first = self._first, False
         # A stream that is joined after its start is the one that this job has read before.
-        if self._first and sample.sequence:
+        if first and sample.sequence:
             self._memory.recall(worlds)
         kind = self._kind or next((t for t in types_that_fit([frame]) if t in TRUTHS), TRUTHS[0])
-        # A measurement that is held back must not keep its source's shared memory.
-        measurements = self._session.sense(frame, kind, sample._replace(payload=memoryview(b"")))
-        self._memory.keep(worlds, self._first)
-        self._kind, self._first = kind, False
+        try:
+            # A measurement that is held back must not keep its source's shared memory.
+            source = sample._replace(payload=memoryview(b""))
+            measurements = self._session.sense(frame, kind, source)
+        finally:
+            self._memory.keep(worlds, first)
+        self._kind = kind
         return self._results(measurements)
 
     def close(self) -> list[Result]:

@@ -13,7 +13,7 @@ import numpy as np
 from sensorloop.columns import Table, table_type
 from sensorloop.kernel import inlined, kernel
 
-TRACK = table_type("id tracking_id since_ns seen_ns taken", "existence")
+TRACK = table_type("id tracking_id since_ns seen_ns missed taken", "existence")
 
 # How far a detection that was sure to happen takes the existence probability towards 1, and what
 # a miss leaves of it.
@@ -196,7 +196,8 @@ def measure(
     mask = (4 << int(math.log2(len(tracks) + 1))) - 1
     slots = np.zeros(mask + 1, np.int32)
     for number in range(len(tracks)):
-        tracks[number].taken = time_ns - tracks[number].seen_ns > quality.track_seconds * 1e9
+        old = time_ns - tracks[number].seen_ns > quality.track_seconds * 1e9
+        tracks[number].taken = old and tracks[number].missed
         slot = np.int64(_mix(np.uint64(tracks[number].id))) & mask
         while slots[slot]:
             slot = (slot + 1) & mask
@@ -224,7 +225,7 @@ def measure(
             track.tracking_id = it.id if quality.true_ids else issued[0]
             track.id, track.since_ns, track.existence = it.id, time_ns, 0.0
         count += 1
-        track.seen_ns = time_ns
+        track.seen_ns, track.missed = time_ns, False
         track.existence += (1 - track.existence) * CONFIRMATION * chance
         it.tracking_id, it.age = track.tracking_id, (time_ns - track.since_ns) / 1e9
         it.existence = 1.0 if quality.certain else track.existence
@@ -240,6 +241,7 @@ def measure(
         if not tracks[number].taken:
             following[kept] = tracks[number]
             following[kept].existence *= DOUBT
+            following[kept].missed = True
             kept += 1
     return count, kept
 

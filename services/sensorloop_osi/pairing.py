@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from osi3.osi_sensordata_pb2 import SensorData
 
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds, parse
-from sensorloop.formats.osi_trace import Trace
+from sensorloop.formats.osi_trace import Trace, open_traces
 from sensorloop.v1 import osi_pb2 as pb
 from sensorloop_osi.coverage import viewpoint_of
 from sensorloop_osi.rig import DEFAULT_RIG, as_rig, sensors_of
@@ -25,18 +26,25 @@ class Pair(NamedTuple):
     """The serialized SensorData."""
 
 
+def pairings(truth: Trace, detections: Path, rig: pb.Rig) -> list["Pairing"]:
+    """One for each channel of SensorData in a file."""
+    traces = open_traces(detections, [SensorData])
+    return [Pairing(truth, trace, rig, len(traces) == 1) for trace in traces]
+
+
 class Pairing:
     """Iterates over the measurements that lie within the time of the ground truth.
 
-    A sensor is placed as `rig` says if it has the SensorData's id or is the rig's only one, and
-    otherwise as the SensorData says.
+    A sensor is placed as `rig` says if it has the SensorData's id, and otherwise as the SensorData
+    says. If `alone`, no other trace goes with this one, and a rig's only sensor needs no such id.
     """
 
-    def __init__(self, truth: Trace, detections: Trace, rig: pb.Rig) -> None:
+    def __init__(self, truth: Trace, detections: Trace, rig: pb.Rig, alone: bool = True) -> None:
         self._truth, self._detections, self._rig = truth, detections, rig
         self._sensors = {sensor.id: sensor for sensor in sensors_of(rig)} if rig.sensors else {}
         self._default = Viewpoint.of(sensors_of(as_rig(DEFAULT_RIG))[0])
         self._placed: tuple[object, Viewpoint] = None, self._default
+        self._unclaimed = alone and len(self._sensors) == 1
         self.outside = 0
         """Measurements from before the ground truth's first frame, or after its last."""
 
@@ -62,10 +70,10 @@ class Pairing:
         message: SensorData = parse(SensorData, data)
         measured = message.HasField("last_measurement_time")
         time_ns = nanoseconds(message.last_measurement_time if measured else message.timestamp)
-        sensor = self._sensors.get(message.sensor_id.value)
-        if len(self._sensors) == 1:
-            (sensor,) = self._sensors.values()
-        if sensor:
+        if self._unclaimed:
+            (self._sensors[message.sensor_id.value],) = self._sensors.values()
+            self._unclaimed = False
+        if sensor := self._sensors.get(message.sensor_id.value):
             viewpoint = Viewpoint.of(sensor)
             if not sensor.mounted:
                 viewpoint = viewpoint.mounted_at(message.mounting_position)

@@ -36,7 +36,7 @@ class Quality:
     track_seconds: float = 1.0
 
 
-# The highest value of each number that is no share or probability.
+# The highest value of each number for which that is not 1.
 LIMITS = {
     "range_noise": 100.0,
     "range_noise_share": 0.25,
@@ -46,6 +46,7 @@ LIMITS = {
     "yaw_noise_deg": 45.0,
     "size_noise_share": 0.3,
     "false_positives": 100.0,
+    "class_confusion": 0.5,
     "track_seconds": 60.0,
 }
 

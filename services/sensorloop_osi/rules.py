@@ -25,22 +25,36 @@ REQUIRED = {
     "TrafficUpdate": ("timestamp",),
     "MovingObject": ("id", "base"),
     "StationaryObject": ("id", "base"),
-    "TrafficSign": ("id",),
-    "TrafficLight": ("id",),
-    "RoadMarking": ("id",),
+    "TrafficSign": ("id", "main_sign"),
+    "MainSign": ("base",),
+    "TrafficLight": ("id", "base"),
+    "RoadMarking": ("id", "base"),
     "Lane": ("id",),
     "LaneBoundary": ("id",),
     "LogicalLaneBoundary": ("id",),
     "DetectedItemHeader": ("tracking_id",),
-    "DetectedMovingObject": ("header",),
-    "DetectedStationaryObject": ("header",),
+    "DetectedMovingObject": ("header", "base"),
+    "DetectedStationaryObject": ("header", "base"),
+    "DetectedTrafficSign": ("header", "main_sign"),
+    "DetectedTrafficLight": ("header", "base"),
     "DetectedLaneBoundary": ("header",),
     "ActionHeader": ("action_id",),
     "ExternalReference": ("type",),
 }
 """Beside the version and the host's id, which a stream may give only once."""
 
+PLACED = [name for name, fields in REQUIRED.items() if "base" in fields]
+
+_TYPED = [
+    "StationaryObject",
+    "TrafficSign.MainSign",
+    "TrafficLight",
+    "RoadMarking",
+    "Lane",
+    "LaneBoundary",
+]
 CLASSIFIED = {
+    **dict.fromkeys(_TYPED, "classification"),
     "MovingObject": "type",
     "MovingObject.VehicleClassification": "type",
     "StationaryObject.Classification": "type",
@@ -50,7 +64,7 @@ CLASSIFIED = {
     "Lane.Classification": "type",
     "LaneBoundary.Classification": "type",
 }
-"""The enum that says what a thing is. Ground truth has to set it, and has no use for UNKNOWN."""
+"""What says what a thing is. Ground truth has to set it, and has no use for UNKNOWN."""
 
 _POSITIVE, _SHARE, _PERCENT = Range(0), Range(0, 1), Range(0, 100)
 

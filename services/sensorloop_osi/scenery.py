@@ -102,7 +102,7 @@ def _is_solid(thing: StationaryObject) -> bool:
 def _with_walls(things: Things, points: Table, solid: Table) -> Table:
     """An outline takes the place of its box, as a wall for each edge.
 
-    The box around a curved guard rail would fill the road.
+    The box around a curved guard rail would fill the road. A rectangle is one box, with its top.
     """
     counts = np.bincount(points["parent"], minlength=len(things.rows))
     points = points[counts[points["parent"]] > 1]
@@ -120,8 +120,15 @@ def _with_walls(things: Things, points: Table, solid: Table) -> Table:
     walls["half"][:, 0] = np.maximum(np.hypot(*edges.T) / 2, frames.MIN_HALF_SIZE)
     walls["half"][:, 1] = frames.MIN_HALF_SIZE
     walls["opaque"] = (solid & (things.rows["height"] != 0))[owners]
+    square = abs(np.einsum("ni,ni->n", edges, edges[following])) < 1e-6 * (edges**2).sum(axis=1)
+    rectangles = (counts == 4) & (np.bincount(owners, square, len(counts)) == 4)
+    ends = np.flatnonzero(last & rectangles[owners])
+    filled = walls[ends]
+    filled["centre"] = (walls["centre"][ends] + walls["centre"][ends - 2]) / 2
+    filled["half"][:, 1] = walls["half"][ends - 1, 0]
     walls["wall"] = True
-    return np.concatenate([things.boxes[counts <= 1], walls], dtype=frames.BOX)
+    parts = things.boxes[counts <= 1], filled, walls[~rectangles[owners]]
+    return np.concatenate(parts, dtype=frames.BOX)
 
 
 def _with_plates(signs: Things, plates: Table) -> Things:

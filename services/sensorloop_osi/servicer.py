@@ -20,6 +20,9 @@ from sensorloop_runtime.host import Host
 from sensorloop_runtime.job_servicer import offer_jobs
 from sensorloop_runtime.status import Context
 
+# A stream's response ends once it is past this, well below the 4 MiB that clients take by default.
+RESPONSE_BYTES = 1 << 20
+
 
 class OsiServicer(rpc.OsiServiceServicer):
     def __init__(self, models: Finder) -> None:
@@ -49,10 +52,17 @@ class OsiServicer(rpc.OsiServiceServicer):
             if not session:
                 session = await asyncio.to_thread(Session, request.rig, request.views, self._models)
             measurements = _sense(session, request.frames, count)
-            yield pb.SenseResponse(measurements=await asyncio.to_thread(_messages, measurements))
+            more = True
+            while more:
+                part, more, error = await asyncio.to_thread(_some, measurements)
+                if part.measurements or not error:
+                    yield part
+                if error:
+                    raise error
             count += len(request.frames)
-        if session and (held := session.finish()):
-            yield pb.SenseResponse(measurements=_messages(held))
+        held = iter(session.finish() if session else ())
+        while (part := _some(held)[0]).measurements:
+            yield part
 
 
 def _content(frame: pb.Frame) -> tuple[bytes, MessageType]:
@@ -69,13 +79,26 @@ def _sense(session: Session, frames: Iterable[pb.Frame], before: int) -> Iterato
             raise type(error)(f"frame {number}: {error}") from None
 
 
+def _some(measurements: Iterator[Measurement]) -> tuple[pb.SenseResponse, bool, Error | None]:
+    """The next response, whether more may follow, and the error that came after its content."""
+    response, size = pb.SenseResponse(), 0
+    try:
+        for sensor, _, data, view, *_ in measurements:
+            response.measurements.add(sensor=sensor, sensor_data=data, sensor_view=view)
+            if (size := size + len(data) + len(view)) > RESPONSE_BYTES:
+                return response, True, None
+    except Error as error:
+        return response, False, error
+    return response, False, None
+
+
 def _messages(measurements: Iterable[Measurement]) -> list[pb.Measurement]:
     messages, size = [], 0
     for sensor, _, data, view, *_ in measurements:
         if (size := size + len(data) + len(view)) > MAX_PAYLOAD_BYTES:
             raise LimitError(
                 f"the results are over {MAX_PAYLOAD_BYTES} bytes, the limit of a response; "
-                "send fewer frames to a request"
+                "use the stream, or send fewer frames"
             )
         messages.append(pb.Measurement(sensor=sensor, sensor_data=data, sensor_view=view))
     return messages

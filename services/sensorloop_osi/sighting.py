@@ -85,6 +85,8 @@ class Sighting:
         count = frames.place(
             moving.rows, world.host, moving.boxes, scenery.solids, mount, reach, self.poses, boxes
         )
+        if count < 0:
+            raise InvalidError("the host's bbcenter_to_rear, velocity or turn rate is no number")
         if not occlusion:
             boxes["opaque"] = False
         self.sights = np.zeros(len(moving.rows) + scenery.count, visibility.SIGHT)

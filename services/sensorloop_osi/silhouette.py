@@ -17,7 +17,7 @@ SECTOR = np.dtype(
     + [("hides", "?"), ("alone", "?"), ("outlined", "?")],
     align=True,
 )
-"""A box's range of bearings; one that lies across the back has two. `alone`: its owner has no other."""
+"""A box's range of bearings; one across the back has two. `alone`: its owner has no other."""
 
 STEEPEST = 1e6
 

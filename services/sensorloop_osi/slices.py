@@ -1,8 +1,8 @@
 """How much of one box shows between others. These are parts of the visibility kernel.
 
 A box is cut into upright slices as the sensor sees it. Within a slice the rays that meet a box are
-one interval of height, which is worked out exactly. Slices start wherever a box that hides something
-starts or ends, so that a sliver beside or above it is not missed.
+one interval of height, which is worked out exactly. Slices start wherever a box that hides some of
+it starts or ends, so that a sliver beside or above that box is not missed.
 """
 
 import math
@@ -13,7 +13,7 @@ from sensorloop.kernel import inlined_finite
 from sensorloop_osi.silhouette import STEEPEST, depth_of, heights
 
 MIN_SLICES, MAX_SLICES, SLICES_A_BEARING = 3, 32, 40
-MAX_CUTS, MAX_GAPS = 64, 16
+MAX_CUTS, MAX_GAPS = 1024, 64
 # Of more boxes in front than this, most hide nothing that the others do not.
 FEW = 8
 TRACE = 1e-7
@@ -21,6 +21,7 @@ TRACE = 1e-7
 
 # Over so little height, the solid angle is as good as proportional to it.
 _SHORT = 0.2
+_BISECTIONS = 14
 
 
 @inlined_finite
@@ -70,6 +71,33 @@ def _cut(cuts: Any, count: int, bearing: float) -> int:
 
 
 @inlined_finite
+def _is_nearer(front: Any, box: Any, x: float, y: float, height: float) -> bool:
+    return depth_of(front, x, y, height) < depth_of(box, x, y, height) * (1 - TRACE)
+
+
+@inlined_finite
+def _before(
+    front: Any, box: Any, x: float, y: float, low: float, high: float
+) -> tuple[float, float]:
+    """Of the heights at which rays meet both boxes, those at which they meet `front` first.
+
+    That is all or none, unless one box sticks out of the other, as a person does out of a hedge.
+    """
+    below, above = _is_nearer(front, box, x, y, low), _is_nearer(front, box, x, y, high)
+    start, end = low, high
+    if below == above:
+        return low, high if _is_nearer(front, box, x, y, (low + high) / 2) else low
+    for _ in range(_BISECTIONS):
+        middle = (start + end) / 2
+        start, end = (
+            (middle, end) if _is_nearer(front, box, x, y, middle) == below else (start, middle)
+        )
+    # A change right at one end is no change: there the two boxes touch.
+    change = low if start == low else high if end == high else start
+    return (low, change) if below else (change, high)
+
+
+@inlined_finite
 def _unhidden(
     it: Any, ray: Any, fronts: Any, sectors: Table, boxes: Table, gaps: Any, count: int
 ) -> tuple[int, float]:
@@ -90,12 +118,11 @@ def _unhidden(
             continue
         start, end = heights(front, x, y)
         start, end = max(start, lowest), min(end, high)
-        middle = (start + end) / 2
-        if start < end and (
-            front.far <= it.near
-            or depth_of(boxes[front.box], x, y, middle)
-            < depth_of(boxes[it.box], x, y, middle) * (1 - TRACE)
-        ):
+        if start >= end:
+            continue
+        if front.far > it.near:
+            start, end = _before(boxes[front.box], boxes[it.box], x, y, start, end)
+        if start < end:
             count, lowest = _subtract(gaps, count, start, end), end if start == lowest else lowest
             edge = front.right if front.right > right else front.left if front.left < left else edge
     return count, edge
@@ -105,7 +132,7 @@ def _unhidden(
 def _slice(
     it: Any, bearings: Any, fronts: Any, sectors: Table, boxes: Table, view: Any, gaps: Any
 ) -> tuple[float, float, float]:
-    """The solid angle that shows, the one that would but for other owners, and `_unhidden`'s edge."""
+    """The solid angle that shows, that which would but for other owners, and the edge found."""
     (right, bearing, left), (widest, steepest), (own, others) = bearings, view, fronts
     x = 1 - abs(bearing)
     y = math.copysign(1 - abs(x), bearing)
@@ -143,7 +170,9 @@ def shown_and_whole(
         front = sectors[numbers[k]]
         # The highest so far, since a slice is done once no box that is left reaches its gaps.
         tops[k] = max(front.top, tops[k - 1]) if k else front.top
-        if k >= walls and found <= walls + FEW:
+        # A narrow one, such as a picket, could stand between two slices and never be met.
+        narrow = 2 * (front.left - front.right) < it.left - it.right
+        if k >= walls and (narrow or found <= walls + FEW):
             count = _cut(cuts, _cut(cuts, count, front.right), front.left)
     fronts = (numbers[:walls], tops[:walls]), (numbers[walls:found], tops[walls:found])
     extent = max(it.left - it.right, 1e-15)

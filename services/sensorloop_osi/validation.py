@@ -110,7 +110,7 @@ class Validator:
         for name in required:
             if not message.HasField(name):
                 self._report(ERROR, "required", path + name, "is missing")
-        if classified and self._in_truth and not getattr(message, classified):
+        if classified and self._in_truth and not _is_known(message, classified):
             self._report(WARNING, "enum", path + classified, "is unset or UNKNOWN in ground truth")
         outside = self._in_truth
         if special:
@@ -211,12 +211,19 @@ class Validator:
             self._report(ERROR, "required", f"{path}base.position", "is missing")
         if not isinstance(thing, MovingObject):
             return
+        for name in "dimension", "orientation":
+            if thing.HasField("base") and not thing.base.HasField(name):
+                self._report(WARNING, "required", f"{path}base.{name}", "is missing")
         for name in "vehicle_attributes", "vehicle_classification":
             if thing.type == thing.TYPE_VEHICLE and not thing.HasField(name):
                 self._report(WARNING, "required", path + name, "is missing for a vehicle")
         if (axle := thing.vehicle_attributes.bbcenter_to_rear.x) > 0:
             field = f"{path}vehicle_attributes.bbcenter_to_rear.x"
             self._report(WARNING, "range", field, f"{axle:g} {AXLE_AHEAD}")
+
+
+def _is_known(message: Any, name: str) -> bool:
+    return bool(message.HasField(name) and getattr(message, name) != 0)
 
 
 AXLE_AHEAD = "puts the rear axle ahead of the centre; esmini before 2.27.3 had this sign wrong"
@@ -226,8 +233,7 @@ _SPECIAL: dict[str, Callable[[Validator, Any, str], None]] = {
     "SensorView": Validator._check_view,
     "GroundTruth": Validator._check_truth,
     "SensorData": Validator._check_sensor_data,
-    "MovingObject": Validator._check_object,
-    "StationaryObject": Validator._check_object,
+    **dict.fromkeys(rules.PLACED, Validator._check_object),
 }
 
 

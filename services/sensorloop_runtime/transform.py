@@ -42,7 +42,8 @@ class Result(NamedTuple):
 class Session(Protocol):
     """Works on one publisher's samples, and keeps what it needs from one to the next."""
 
-    def process(self, sample: Sample, after_gap: bool) -> Sequence[Result]: ...
+    def process(self, sample: Sample, after_gap: bool) -> Sequence[Result]:
+        """Here `sample.missed` counts all that this input has lost so far."""
 
     def close(self) -> Sequence[Result]:
         """Gives the results that it still holds, each with its source."""
@@ -160,6 +161,7 @@ class _Lane:
             self._source = sample.info
         self._missed += sample.missed
         after_gap, self._after_gap = self._after_gap or sample.missed > 0, False
+        sample = sample._replace(missed=self._missed) if self._missed else sample
         try:
             self._session = self._session or self._open_session(sample.info)
             for result in self._session.process(sample, after_gap):
@@ -186,7 +188,7 @@ class _Lane:
 
     def _publish(self, sample: Sample, result: Result) -> None:
         context, name = self._context, result.channel.name
-        missed, self._told[name] = self._missed - self._told[name], self._missed
+        missed, self._told[name] = sample.missed - self._told[name], sample.missed
         send = partial(
             self._publisher(result.channel).send,
             result.payload,

@@ -95,6 +95,9 @@ class Orders:
             it.speed = self._speed.at(now) if self._speed else max(0.0, speed + wish * seconds)
             distance = 0.0 if self._teleported else (speed + it.speed) / 2 * seconds
             it.x += distance * math.cos(it.heading)
+            if self._lane and it.speed < MIN_STEERING_SPEED:
+                # A lane change waits while the vehicle stands.
+                self._lane = self._lane._replace(start=self._lane.start + seconds)
             y = self._lane.at(now) if self._lane else it.y + distance * math.sin(it.heading)
             # A step is a jump, and gives the vehicle no velocity.
             it.sideways = (y - it.y) / seconds if self._lane and self._lane.seconds else 0.0
@@ -147,6 +150,8 @@ class Orders:
         if not (np.diff(times) > 0).all():
             raise Dismissal("the times of a trajectory's points have to rise")
         points = np.column_stack([times, [_place(point) for point in given]])
+        if (np.hypot(*np.diff(points[:, 1:3], axis=0).T) > MAX_SPEED * np.diff(times)).any():
+            raise Dismissal(f"the trajectory is faster than {MAX_SPEED:g} m/s")
         it.stop_drifting()
         if times[0] > now:
             points = np.vstack([(now, it.x, it.y, it.yaw), points])

@@ -188,3 +188,12 @@ def test_lines_are_placed_as_another_makers_sensor_places_them(real_data):
         for data in (theirs, ours)
     )
     assert np.median(np.linalg.norm(a[:, None] - b, axis=2).min(axis=1)) < 0.2
+
+
+def test_a_rig_of_one_sensor_does_not_misplace_the_others_in_a_file(files):
+    sensors = [{"name": "front"}, {"name": "rear", "orientation_deg": [0, 0, 180]}]
+    for count, name in enumerate(("one.yaml", "two.yaml"), 1):
+        (files / name).write_text(yaml.dump({"sensors": sensors[:count]}))
+    osi("sense", "t.osi", "-o", "o.mcap", "--rig", "two.yaml")
+    scores = osi("evaluate", "t.osi", "o.mcap", "--rig", "one.yaml", "--json")["sensors"]
+    assert [(s["recall"], round(s["position_rmse"], 6)) for s in scores] == [(1, 0), (1, 0)]

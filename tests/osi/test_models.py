@@ -238,3 +238,9 @@ def test_what_a_sensor_reports_is_valid(preset):
 def test_a_bad_rig_is_refused(sensors, message):
     with pytest.raises(sensorloop.InvalidError, match=message):
         Session({"sensors": sensors})
+
+
+def test_a_slow_sensor_keeps_the_tracks_that_it_never_misses():
+    outputs = sense_all(drive(car(1, 20), count=200), preset="lidar", rate_hz=0.5, **SURE)
+    headers = [data.moving_object[0].header for data in outputs]
+    assert [(h.tracking_id.value, h.age) for h in headers] == [(1, 2 * n) for n in range(5)]

@@ -18,7 +18,17 @@ from sensorloop.formats.osi_messages import osi_channel
 from sensorloop.v1 import osi_pb2 as pb
 from sensorloop.v1.osi_pb2_grpc import OsiServiceStub
 from tests.osi.test_streams import MODEL
-from tests.osi.worlds import ALL_ROUND, HOST, STEP_NS, car, drive, frame, measure, standing
+from tests.osi.worlds import (
+    ALL_ROUND,
+    HOST,
+    STEP_NS,
+    car,
+    drive,
+    frame,
+    measure,
+    standing,
+    true_ids,
+)
 from tests.processes import COMMAND, PATIENCE, eventually, run, started, take
 from tests.test_examples import EXAMPLES
 
@@ -190,3 +200,36 @@ def test_the_emergency_braking_example_stops_the_host_before_the_car_ahead(clust
         < lead.position.x - host.position.x - (lead.dimension.length + host.dimension.length) / 2
         < 15
     )
+
+
+def test_a_stream_gives_all_that_came_before_an_error_in_responses_of_modest_size(cluster, stub):
+    line = {"boundary_line": [{"position": {"x": n / 50, "y": 2}} for n in range(5000)]}
+    frames = [
+        frame(HOST, lane_boundary=[line]).SerializeToString(),
+        *map(later, range(1, 20)),
+        b"\xff",
+    ]
+    request = pb.SenseRequest(
+        rig={"sensors": [ALL_ROUND]}, frames=[{"ground_truth": f} for f in frames]
+    )
+    counts = []
+    with pytest.raises(grpc.RpcError, match="frame 21"):
+        counts.extend(len(each.measurements) for each in stub.Sense(iter([request]), PATIENCE))
+    assert (sum(counts), len(counts) > 4) == (20, True)
+
+
+def test_a_gap_stays_in_its_place_behind_latency_and_a_bad_first_frame_recalls_nothing(cluster):
+    rig = {"sensors": [ALL_ROUND | {"latency_ms": 1500}]}
+    cluster.jobs.create({"name": "s", "sense": {"channel": "truth", "rig": rig}})
+    samples = cluster.subscribe("truth/s")
+    spoilt = frame(HOST, car(1, float("nan")), stationary_object=[standing(80, 5)])
+    for first in FIRST, spoilt:
+        with cluster.publisher(osi_channel("truth", GroundTruth)) as publisher:
+            for payload in first.SerializeToString(), later(1), later(2), b"\xff", later(4):
+                publisher.send(payload, 0)
+    cluster.jobs.stop("s")
+    found = [
+        (s.sequence, s.missed, *true_ids(SensorData.FromString(s.payload).stationary_object))
+        for s in take(samples, 7)
+    ]
+    assert found == [(0, 0, 9), (1, 0, 9), (2, 0, 9), (4, 1, 9), (1, 1, 80), (2, 0, 80), (4, 1, 80)]

@@ -105,6 +105,8 @@ def test_ids_may_be_zero_huge_or_shared_between_sorts():
         (frame(HOST, host=2**64 - 1), "names no host"),
         (frame(HOST, host=3), "lacks its host, 3"),
         (frame(), "no moving object"),
+        (frame(HOST | {"vehicle_attributes": {"bbcenter_to_rear": {"x": math.inf}}}), "host's"),
+        (frame(standing(7, 0, orientation_rate={"yaw": math.nan})), "turn rate"),
         (frame(HOST, car(8, math.nan)), "moving_object 8 has a position"),
         (SensorView(global_ground_truth=frame(HOST)), "is an osi3.SensorView, not"),
         (sense(frame(HOST)), "is an osi3.SensorData, not"),
@@ -227,3 +229,8 @@ def test_a_model_of_ones_own_gets_the_view_and_its_data_is_stamped(tmp_path):
 def test_a_model_that_fails_is_named(tmp_path, model, message):
     with pytest.raises(sensorloop.Error, match=message):
         plugged(tmp_path, model)
+
+
+def test_times_before_zero_are_kept():
+    stamps = [-1500 * MS, -1000 * MS, -500 * MS, 0]
+    assert times(stamps) == [(stamp, stamp) for stamp in stamps]

@@ -62,6 +62,8 @@ def test_the_built_in_simulator_is_valid():
             20,
             "error range environmental_conditions.temperature",
         ),
+        ("moving_object.2.base.dimension", None, "warning required moving_object.base.dimension"),
+        ("lane.1.classification", None, "warning enum lane.classification"),
         ("moving_object.2.type", None, "warning enum moving_object.type"),
         ("lane.1.classification.type", 0, "warning enum lane.classification.type"),
         ("version.version_minor", 5, "error version version"),
@@ -85,6 +87,7 @@ def test_a_fault_is_found_with_its_frame_and_field(path, value, expected):
     ("path", "value", "field"),
     [
         ("sensor_id", None, "sensor_id"),
+        ("moving_object.0.base", None, "moving_object.base"),
         ("last_measurement_time.seconds", 9, "last_measurement_time"),
         (
             "moving_object.0.header.existence_probability",

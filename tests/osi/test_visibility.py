@@ -167,3 +167,45 @@ def test_esminis_parking_spaces_do_not_hide_the_cars_in_them(real_data):
     first = next(open_trace(real_data / "osi/esmini_gt_parking_demo.osi.xz", TRUTHS).read())
     (measurement,) = Session({"sensors": [ALL_ROUND]}).sense(first)
     assert (measurement.sighting.of("moving_object")[1]["share"] > 0).sum() >= 4
+
+
+def against_the_ray_caster(*boxes):
+    boxes = [tuple(map(np.array, (centre, (0, 0, yaw), size))) for centre, yaw, size in boxes]
+    found = shares(frame(thing(7, (0, 0, 0)), *(thing(100 + n, *b) for n, b in enumerate(boxes))))
+    return found[100], cast(boxes, 0, (360, 180))
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [((15, 0, 0.3), 0, (0.5, 0.5, 1.8)), ((15, 0, -0.05), 0, (3, 9, 1.1))],
+        [((20, 1, -0.75), 0.3, (4.5, 1.8, 1.5)), ((20, 0, -2), 0, (20, 9, 2.8))],
+        [((9, 3, -1.1), 0, (0.3, 0.3, 0.7)), ((9, 3, -1.3), 0.5, (4, 2, 0.5))],
+    ],
+    ids=["a person in a hedge", "a car on a bridge with parapets", "a cone on an island"],
+)
+def test_what_sticks_out_of_another_box_is_seen(boxes):
+    ours, theirs = against_the_ray_caster(*boxes)
+    assert 0.2 < theirs < 0.8
+    assert ours == pytest.approx(theirs, abs=0.04)
+
+
+def test_a_fence_of_many_pickets_hides_its_share():
+    pickets = [((10, y, 0), 0, (0.02, 0.03, 9)) for y in np.linspace(-3, 3, 100)]
+    ours, theirs = against_the_ray_caster(((20, 0, 1), math.pi / 2, LORRY), *pickets)
+    assert ours == pytest.approx(theirs, abs=0.02)
+
+
+def test_queues_seen_from_above_agree_with_the_ray_caster():
+    size = np.array((4.5, 1.8, 1.5))
+    boxes = [
+        (np.array((8.0 + 6 * n, y, -1.15)), np.zeros(3), size) for n in range(25) for y in (0, 3.5)
+    ]
+    found = shares(frame(thing(7, (0, 0, 0)), *(thing(100 + n, *b) for n, b in enumerate(boxes))))
+    for number in 9, 20, 33, 48, 49:
+        assert found[100 + number] == pytest.approx(cast(boxes, number, (360, 180)), abs=0.01)
+
+
+def test_a_rectangular_outline_has_a_top():
+    deck = outline(1, [(-30, -10), (30, -10), (30, 10), (-30, 10)], -0.5)
+    assert shares(frame(HOST, thing(2, (12, 0, -5)), stationary_object=[deck]))[2] == 0

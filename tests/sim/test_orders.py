@@ -114,6 +114,7 @@ def test_a_trajectory_is_followed_on_time(drive, constrained, yaw):
         ({"teleport": {"position": {"x": np.inf}}}, "needs a position"),
         ({"follow_trajectory": {"trajectory_point": points((0, 1, 1))}}, "no point after 0 s"),
         ({"follow_trajectory": {"trajectory_point": points((2, 1, 1), (1, 2, 2))}}, "have to rise"),
+        ({"follow_trajectory": {"trajectory_point": points((1, 0, 0), (2, 900, 0))}}, "faster"),
         ({"vehicle": 5, "speed": {}}, "there is no vehicle 5"),
     ],
 )
@@ -127,3 +128,8 @@ def test_a_commanded_vehicle_is_in_the_update(drive):
     drive.after(20)
     _, other = drive.highway.update().update
     assert (other.id.value, other.base.velocity.x) == (104, 0)
+
+
+def test_a_vehicle_that_stops_in_a_lane_change_does_not_slide(drive):
+    drive.command(lane_change={"relative_target_lane": 1}, speed={"duration": 1})
+    assert drive.after(1.2).position.y == pytest.approx(drive.after(1).position.y)

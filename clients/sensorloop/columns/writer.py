@@ -11,10 +11,10 @@ from sensorloop.columns import Table
 from sensorloop.kernel import inlined, kernel
 
 ABSENT = -1
-"""In an int64 column, as NaN is in a float64 one: the field is left out."""
+"""For an unsigned number or an enum, as NaN is for a double: the field is left out."""
 
 # The steps that write a row. They run from its end to its start, so that each length is known.
-_DOUBLE, _VARINT, _COPY, _COPY_ALL, _END, _START, _TRIPLE = range(7)
+_DOUBLE, _SIGNED, _UNSIGNED, _COPY, _COPY_ALL, _END, _START, _TRIPLE = range(8)
 _VARINT_BYTES = 10
 _MOST_BYTES_A_STEP = 33
 
@@ -78,7 +78,7 @@ def _steps(descriptor: Any, tree: Tree) -> Iterator[tuple[int, int, int]]:
         elif field.type == field.TYPE_DOUBLE:
             yield _DOUBLE, content, tag | 1
         else:
-            yield _VARINT, content, tag
+            yield _SIGNED if field.type == field.TYPE_INT64 else _UNSIGNED, content, tag
 
 
 @inlined
@@ -144,8 +144,8 @@ def _write(
                 if ends[np.uint64(depth)] == at:
                     continue
                 at = _prepend_varint(out, at, ends[np.uint64(depth)] - at)
-            elif action == _VARINT:
-                if value == ABSENT:
+            elif action <= _UNSIGNED:
+                if value == ABSENT and action == _UNSIGNED:
                     continue
                 at = _prepend_varint(out, at, value)
             elif not value:

@@ -59,6 +59,8 @@ class Trace(NamedTuple):
 def traces_in(path: str | Path, likely: Sequence[MessageType] = ()) -> list[Trace]:
     """One for a `.osi` file, whose type is told by its content, or one for each OSI channel."""
     path = Path(path)
+    if path.is_fifo() or path.is_char_device():
+        raise InvalidError(f"{path} is a pipe or a device; a trace has to be a file")
     with file_errors(path), path.open("rb") as file:
         if file.read(len(osi_mcap.MAGIC)) == osi_mcap.MAGIC:
             return [

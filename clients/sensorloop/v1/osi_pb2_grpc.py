@@ -74,8 +74,9 @@ class OsiServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Sense(self, request_iterator, context):
-        """Senses a stream of frames, and answers each request. Content that only the first frame holds is
-        remembered. If latency still holds measurements back at the end, one more response has them.
+        """Senses a stream of frames, and answers each request with one response, or past 1 MiB with
+        several. Content that only the first frame holds is remembered. Measurements that latency still
+        holds back follow at the end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

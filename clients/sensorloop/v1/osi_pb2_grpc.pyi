@@ -42,8 +42,9 @@ class OsiServiceStub:
     SenseBatch: _grpc.UnaryUnaryMultiCallable[_osi_pb2.SenseBatchRequest, _osi_pb2.SenseBatchResponse]
     """Senses consecutive frames of one simulation."""
     Sense: _grpc.StreamStreamMultiCallable[_osi_pb2.SenseRequest, _osi_pb2.SenseResponse]
-    """Senses a stream of frames, and answers each request. Content that only the first frame holds is
-    remembered. If latency still holds measurements back at the end, one more response has them.
+    """Senses a stream of frames, and answers each request with one response, or past 1 MiB with
+    several. Content that only the first frame holds is remembered. Measurements that latency still
+    holds back follow at the end.
     """
 
 @_typing.type_check_only
@@ -60,8 +61,9 @@ class OsiServiceAsyncStub(OsiServiceStub):
     SenseBatch: _aio.UnaryUnaryMultiCallable[_osi_pb2.SenseBatchRequest, _osi_pb2.SenseBatchResponse]  # type: ignore[assignment]
     """Senses consecutive frames of one simulation."""
     Sense: _aio.StreamStreamMultiCallable[_osi_pb2.SenseRequest, _osi_pb2.SenseResponse]  # type: ignore[assignment]
-    """Senses a stream of frames, and answers each request. Content that only the first frame holds is
-    remembered. If latency still holds measurements back at the end, one more response has them.
+    """Senses a stream of frames, and answers each request with one response, or past 1 MiB with
+    several. Content that only the first frame holds is remembered. Measurements that latency still
+    holds back follow at the end.
     """
 
 class OsiServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -93,8 +95,9 @@ class OsiServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_osi_pb2.SenseRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_osi_pb2.SenseResponse], _abc.AsyncIterator[_osi_pb2.SenseResponse]]:
-        """Senses a stream of frames, and answers each request. Content that only the first frame holds is
-        remembered. If latency still holds measurements back at the end, one more response has them.
+        """Senses a stream of frames, and answers each request with one response, or past 1 MiB with
+        several. Content that only the first frame holds is remembered. Measurements that latency still
+        holds back follow at the end.
         """
 
 def add_OsiServiceServicer_to_server(servicer: OsiServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

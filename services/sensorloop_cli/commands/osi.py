@@ -70,8 +70,10 @@ def validate(
 @osi_app.command()
 def dump(
     trace: Trace,
-    start: Annotated[int, Option(min=1, help="The first frame; they count from 1.")] = 1,
-    count: Annotated[int | None, Option("--count", "-n", min=1, help="Stop after so many.")] = None,
+    start: Annotated[int, Option(min=1, max=2**60, help="The first frame; they count from 1.")] = 1,
+    count: Annotated[
+        int | None, Option("--count", "-n", min=1, max=2**60, help="Stop after so many.")
+    ] = None,
     message_type: Type = "",
     channel: Channel = "",
     json: Json = False,

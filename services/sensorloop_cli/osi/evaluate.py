@@ -8,13 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from osi3.osi_sensordata_pb2 import SensorData
-
 from sensorloop.errors import InvalidError, LimitError
-from sensorloop.formats.osi_trace import open_traces
 from sensorloop_cli.osi.setup import Setup
 from sensorloop_cli.output import print_json, print_table, printable, progress
-from sensorloop_osi.pairing import Pairing
+from sensorloop_osi.pairing import pairings
 from sensorloop_osi.scoring import Score
 from sensorloop_osi.sighting import Viewpoint
 
@@ -43,8 +40,7 @@ def evaluate(
     viewpoints: dict[str, Viewpoint] = {}
     truth, rig, outside = setup.truth(), setup.rig(), 0
     with progress("measurements", None) as advance:
-        for trace in open_traces(detections, [SensorData]):
-            pairing = Pairing(truth, trace, rig)
+        for pairing in pairings(truth, detections, rig):
             for pair in pairing:
                 scores[pair.sensor].add(pair)
                 viewpoints[pair.sensor] = pair.sighting.viewpoint

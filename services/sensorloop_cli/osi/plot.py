@@ -8,17 +8,15 @@ from itertools import chain, dropwhile, groupby, takewhile
 from pathlib import Path
 
 import cv2
-from osi3.osi_sensordata_pb2 import SensorData
 
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError, file_errors
 from sensorloop.formats.mp4 import Packet, write_mp4
 from sensorloop.formats.osi_messages import JITTER_NS
-from sensorloop.formats.osi_trace import open_traces
 from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.osi.setup import Setup
 from sensorloop_cli.output import printable, progress
-from sensorloop_osi.pairing import Pair, Pairing
+from sensorloop_osi.pairing import Pair, pairings
 from sensorloop_osi.plot import HEIGHT, WIDTH, Plot
 from sensorloop_osi.rig import MAX_SENSORS
 from sensorloop_osi.sighting import Scene
@@ -63,9 +61,7 @@ def _sensed(setup: Setup) -> Iterator[Pair]:
 
 
 def _read(setup: Setup, detections: Path) -> Iterator[Pair]:
-    truth, rig = setup.truth(), setup.rig()
-    pairings = [Pairing(truth, trace, rig) for trace in open_traces(detections, [SensorData])]
-    return iter(heapq.merge(*pairings, key=_time_ns))
+    return iter(heapq.merge(*pairings(setup.truth(), detections, setup.rig()), key=_time_ns))
 
 
 def _time_ns(pair: Pair) -> int:
