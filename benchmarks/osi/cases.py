@@ -67,6 +67,12 @@ def objects(count: int, name: str) -> Iterator[Row]:
     yield _compare(f"{name}, none hidden", {"sensors": [MAST]}, frames, in_process)
 
 
+def car_park(name: str) -> Iterator[Row]:
+    for count in 200, 2000:
+        frames = traffic.car_park(count, OBJECTS_A_ROUND // count)
+        yield _compare(f"{name}-{count}", {"sensors": [ROOF]}, frames, in_process)
+
+
 def rig_of_eight(name: str) -> Iterator[Row]:
     yield _compare(name, {"sensors": EIGHT}, traffic.frames(200, 100), in_process)
 
@@ -145,6 +151,7 @@ def _check(rig: Rig, frames: Sequence[bytes], outputs: list[bytes]) -> float:
 
 CASES: dict[str, Case] = {
     **{f"objects-{count}": partial(objects, count) for count in (10, 200, 2000)},
+    "car-park": car_park,
     "rig-of-eight": rig_of_eight,
     "swarm": swarm,
 }

@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import product
 
 from osi3.osi_groundtruth_pb2 import GroundTruth
 
@@ -27,6 +28,18 @@ def frames(objects: int, count: int, seed: int = 0) -> list[bytes]:
         speed, heading = chance.uniform(0, 0.5), chance.uniform(-math.pi, math.pi)
         place = 5000 + CELL * x + chance.uniform(-2, 2), CELL * y + chance.uniform(-2, 2)
         vehicles.append(Vehicle(number, kind, *place, speed, speed, 0, 0, heading=heading))
+    return _driven(vehicles, count)
+
+
+def car_park(objects: int, count: int) -> list[bytes]:
+    """Like cars, close in rows. From a roof a strip of each shows, which is the worst case."""
+    side, kind = math.isqrt(objects) + 1, next(iter(SIZES))
+    cells = sorted(product(range(-side // 2, side // 2), repeat=2), key=lambda c: math.hypot(*c))
+    places = enumerate(cells[: objects + 1], HOST_ID)
+    return _driven([Vehicle(n, kind, 6 * x, 3 * y, 0, 0, 0, 0) for n, (x, y) in places], count)
+
+
+def _driven(vehicles: list[Vehicle], count: int) -> list[bytes]:
     serialized = []
     for frame in range(count):
         truth = GroundTruth(version=OSI_VERSION, timestamp=timestamp(frame * STEP_NS))

@@ -23,7 +23,6 @@ DETECTION = table_type(
 )
 """The aim is the point that is measured. `outline` spans whatever list is copied as it is."""
 LINE_POINT = table_type("number dash", "x y z width height x_rmse y_rmse z_rmse")
-HEADING = table_type("seconds nanos measured_seconds measured_nanos cycle qualifier", "")
 
 
 def blank(sensor_id: int) -> Table:
@@ -122,11 +121,24 @@ LINE_WRITERS = (
 )
 
 
-def heading_writer(fields: list[str]) -> Writer:
-    """Writes the times of a SensorData, and the header of each of its lists in `fields`."""
-    paths = {f"timestamp.{part}": part for part in ("seconds", "nanos")}
-    for time in "last_measurement_time", *(f"{field}_header.measurement_time" for field in fields):
-        paths |= {f"{time}.{part}": f"measured_{part}" for part in ("seconds", "nanos")}
-    paths |= {f"{field}_header.cycle_counter": "cycle" for field in fields}
-    paths |= {f"{field}_header.data_qualifier": "qualifier" for field in fields}
-    return Writer(SensorData, "", HEADING, paths)
+class Heading:
+    """The times of a SensorData, and the header of each of its lists in `fields`."""
+
+    def __init__(self, fields: list[str]) -> None:
+        self._data = data = SensorData()
+        self._headers = [getattr(data, f"{field}_header") for field in fields]
+        for header in self._headers:
+            header.data_qualifier = header.DATA_QUALIFIER_AVAILABLE
+        self._ready = data.timestamp
+        self._measured = [data.last_measurement_time, *(h.measurement_time for h in self._headers)]
+        self._cycle = 0
+
+    def next(self, measured_ns: int, ready_ns: int) -> bytes:
+        self._ready.seconds, self._ready.nanos = divmod(ready_ns, 10**9)
+        parts = divmod(measured_ns, 10**9)
+        for time in self._measured:
+            time.seconds, time.nanos = parts
+        for header in self._headers:
+            header.cycle_counter = self._cycle
+        self._cycle += 1
+        return self._data.SerializeToString()

@@ -30,6 +30,8 @@ POSE = np.dtype(
 # In m. A thing with no size still has a direction in which it shows.
 MIN_HALF_SIZE = 0.0005
 MAX_COORDINATE = 1e9
+# Roll and pitch are mostly below this, where short series are as exact as float64.
+_SMALL = 1 / 32
 
 Vector = tuple[float, float, float]
 Axes = tuple[Vector, Vector, Vector]
@@ -66,9 +68,18 @@ def _to_parent(axes: Axes, v: Any) -> Vector:
 
 
 @inlined
+def _cos_sin(angle: float) -> tuple[float, float]:
+    if not abs(angle) < _SMALL:
+        return math.cos(angle), math.sin(angle)
+    s = angle * angle
+    return 1 - s / 2 * (1 - s / 12 * (1 - s / 30)), angle * (
+        1 - s / 6 * (1 - s / 20 * (1 - s / 42))
+    )
+
+
+@inlined
 def _axes(roll: float, pitch: float, yaw: float) -> Axes:
-    cr, sr = (math.cos(roll), math.sin(roll)) if roll else (1.0, 0.0)
-    cp, sp = (math.cos(pitch), math.sin(pitch)) if pitch else (1.0, 0.0)
+    (cr, sr), (cp, sp) = _cos_sin(roll), _cos_sin(pitch)
     cy, sy = math.cos(yaw), math.sin(yaw)
     return (
         (cy * cp, sy * cp, -sp),
@@ -80,7 +91,13 @@ def _axes(roll: float, pitch: float, yaw: float) -> Axes:
 @inlined
 def _atan2(y: float, x: float) -> float:
     """In half the time of the C library's, which rounds the last bit correctly."""
-    angle = math.atan(y / x) + 0.0 if y else 0.0
+    t = y / x if y else 0.0
+    s = t * t
+    angle = (
+        t * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s / 9))))
+        if abs(t) < _SMALL
+        else math.atan(t)
+    )
     return angle + math.copysign(math.pi, y + 0.0) if math.copysign(1.0, x) < 0 else angle
 
 

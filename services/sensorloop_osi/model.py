@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from osi3.osi_sensordata_pb2 import DetectedEntityHeader
 
 from sensorloop.columns import Table, spans, table_type
 from sensorloop_osi import detections, frames, noise
@@ -34,7 +33,7 @@ class BuiltInModel:
         self._tracks = dict.fromkeys(fields, _NO_TRACKS)
         self._issued = np.zeros(1, np.int64)
         self._blank = detections.blank(sensor.id)
-        self._heading, self._cycle = detections.heading_writer(fields), 0
+        self._heading = detections.Heading(fields)
         self._scenery: Scenery | None = None
         self._viewpoint: Viewpoint | None = None
         self._identity, self._reach = b"", sensor.range
@@ -52,10 +51,7 @@ class BuiltInModel:
         if sighting.viewpoint != self._viewpoint:
             self._viewpoint = sighting.viewpoint
             self._identity = identity(self._sensor.id, sighting.viewpoint).SerializeToString()
-        times = *divmod(ready_ns, 10**9), *divmod(now, 10**9)
-        heading = *times, self._cycle, DetectedEntityHeader.DATA_QUALIFIER_AVAILABLE
-        self._cycle += 1
-        parts: list[Any] = [self._identity, self._heading.write(np.array([heading]))]
+        parts: list[Any] = [self._identity, self._heading.next(now, ready_ns)]
         for field, settings in self._settings.items():
             if field != MOVING and not world.static[field].data:
                 continue

@@ -203,14 +203,14 @@ def measure(
             slot = (slot + 1) & mask
         slots[slot] = number + 1
 
-    count = 0
-    for row in range(len(found)):
-        random[0] = _stream(moment, found[row].id)
-        chance = _chance(found[row], quality)
+    count, left = 0, len(found)
+    while count < left:
+        random[0] = _stream(moment, found[count].id)
+        chance = _chance(found[count], quality)
         if not _uniform(random) < chance:
+            left -= 1
+            found[count] = found[left]
             continue
-        if count < row:
-            found[count] = found[row]
         it, track = found[count], following[count]
         slot = np.int64(_mix(np.uint64(it.id))) & mask
         while slots[slot] and (

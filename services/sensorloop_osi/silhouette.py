@@ -65,11 +65,14 @@ def measure(sector: Any, box: Any) -> None:
         sector.right, sector.left = -2.0, 2.0
         return
     rx, ry, lx, ly = x, y, x, y
-    for corner in range(8):
-        a, b, c = (corner & 1) * 2 - 1.0, (corner & 2) - 1.0, (corner >> 2) * 2 - 1.0
-        px, py = x + a * ax + b * bx + c * cx, y + a * ay + b * by + c * cy
+    for edge in range(4):
+        a, b = (edge & 1) * 2 - 1.0, (edge & 2) - 1.0
+        px, py = x + a * ax + b * bx, y + a * ay + b * by
+        # q is this upright edge's left end, and p its right one.
+        up = math.copysign(1.0, px * cy - py * cx)
+        qx, qy, px, py = px + up * cx, py + up * cy, px - up * cx, py - up * cy
         rx, ry = (px, py) if rx * py < ry * px else (rx, ry)
-        lx, ly = (px, py) if lx * py > ly * px else (lx, ly)
+        lx, ly = (qx, qy) if lx * qy > ly * qx else (lx, ly)
     sector.right, sector.left = bearing_of(rx, ry), bearing_of(lx, ly)
 
 

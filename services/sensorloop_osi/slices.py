@@ -143,8 +143,10 @@ def _slice(
     square = flat + (low + high) ** 2 / 4
     weight = 1 / (square * math.sqrt(square)) if high - low < _SHORT else 0.0
     gaps[0, 0], gaps[0, 1] = low, high
-    count, _ = _unhidden(it, ray, own, sectors, boxes, gaps, 1)
-    whole = _solid_angle(gaps, count, flat, weight)
+    count, whole = 1, (high - low) * weight
+    if not (weight and it.alone):
+        count, _ = _unhidden(it, ray, own, sectors, boxes, gaps, count)
+        whole = _solid_angle(gaps, count, flat, weight)
     if abs(bearing) > widest:
         return 0.0, whole, right
     if max(low * low, high * high) > steepest * steepest * flat:

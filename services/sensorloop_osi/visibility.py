@@ -119,7 +119,7 @@ def look(boxes: Table, reach: float, horizontal: float, vertical: float, sights:
     count = _sectors(sectors, boxes, reach, widest, highest)
 
     # Nearer boxes go first, and those found hidden hide no others. A rough order does for both.
-    bins = min(count // 4 + 1, MAX_BINS)
+    bins = min(count // 5 + 1, MAX_BINS)
     scale, ring = bins / (2 * widest), 1e-9
     ring_starts, bin_starts = np.zeros(count + 2, np.int32), np.zeros(bins + 2, np.int32)
     for number in range(count):

@@ -80,6 +80,12 @@ def test_velocity_is_the_rate_at_which_the_position_changes(
     assert np.allclose(numbers(seen_at(0).velocity), moved / 2e-5, atol=1e-3)
 
 
+@given(st.tuples(*[st.floats(-0.04, 0.04)] * 3))
+def test_small_angles_lose_no_precision(angles):
+    (seen,) = sense(frame(thing(7, (0, 0, 0)), thing(1, (9, 0, 0), angles))).moving_object
+    assert numbers(seen.base.orientation) == pytest.approx(angles, rel=1e-14, abs=1e-17)
+
+
 def test_on_a_real_banked_track_detections_lead_back_to_their_objects(real_data):
     frames, count = list(read_ground_truth(real_data / "osi/esmini_gt_velodrome.osi.xz")), 0
     for truth, data in zip(frames, sense_all(frames, **ALL_ROUND), strict=True):

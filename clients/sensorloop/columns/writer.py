@@ -17,6 +17,7 @@ ABSENT = -1
 _DOUBLE, _SIGNED, _UNSIGNED, _COPY, _COPY_ALL, _END, _START, _TRIPLE = range(8)
 _VARINT_BYTES = 10
 _MOST_BYTES_A_STEP = 33
+_NO_OFFSETS = np.zeros(0, np.int64)
 
 Tree = dict[str, "Tree | int"]
 
@@ -49,13 +50,18 @@ class Writer:
 
     def write(self, table: Table, source: bytes = b"") -> NDArray[np.uint8]:
         """The serialized rows. Spans refer to `source`."""
-        return self.write_with_offsets(table, source)[0]
+        return _write(self._words(table), self._steps, source, _NO_OFFSETS)
 
     def write_with_offsets(
         self, table: Table, source: bytes = b""
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """Also where each row starts, and where the last one ends."""
-        return _write(np.ndarray((len(table), self._width), np.int64, table), self._steps, source)
+        from_the_end = np.zeros(len(table) + 1, np.int64)
+        written = _write(self._words(table), self._steps, source, from_the_end)
+        return written, len(written) - from_the_end
+
+    def _words(self, table: Table) -> NDArray[np.int64]:
+        return np.ndarray((len(table), self._width), np.int64, table)
 
 
 def _steps(descriptor: Any, tree: Tree) -> Iterator[tuple[int, int, int]]:
@@ -106,8 +112,9 @@ def _prepend_double(out: NDArray[np.uint8], at: int, bits: Any, tag: int) -> int
 
 @kernel
 def _write(
-    words: NDArray[np.int64], steps: NDArray[np.int64], source: bytes
-) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    words: NDArray[np.int64], steps: NDArray[np.int64], source: bytes, offsets: NDArray[np.int64]
+) -> NDArray[np.uint8]:
+    """If there are `offsets`, they get how far from the end each row starts."""
     room = len(words) * len(steps) * _MOST_BYTES_A_STEP
     for step in range(len(steps)):
         if steps[step, 0] == _COPY or steps[step, 0] == _COPY_ALL:
@@ -117,9 +124,7 @@ def _write(
                     raise ValueError("a span is outside its source")
                 room += (span & 0xFFFFFFFF) - (span >> 32)
     out, ends = np.empty(room, np.uint8), np.empty(len(steps), np.int64)
-    offsets = np.empty(len(words) + 1, np.int64)
     at, depth = room, 0
-    offsets[-1] = at
     for row in range(len(words) - 1, -1, -1):
         for step in range(len(steps)):
             action, tag = steps[step, 0], steps[step, 2]
@@ -164,7 +169,6 @@ def _write(
                 if action == _COPY_ALL:
                     continue
             at = _prepend_varint(out, at, tag)
-        offsets[row] = at
-    for row in range(len(offsets)):
-        offsets[row] -= at
-    return out[at:], offsets
+        if len(offsets):
+            offsets[row] = room - at
+    return out[at:]

@@ -15,7 +15,6 @@ from mcap.reader import SeekingReader
 from mcap.stream_reader import StreamReader
 from mcap.writer import Writer
 
-import sensorloop
 from sensorloop.errors import InvalidError, file_errors
 from sensorloop.formats.osi_messages import (
     OSI_VERSION,
@@ -94,7 +93,7 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 class McapWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._writer = Writer(file)
-        self._writer.start(library=f"sensorloop {sensorloop.__version__}")
+        self._writer.start(library="sensorloop")
         self._schemas: dict[MessageType, int] = {}
         self._channels: dict[str, tuple[int, MessageType]] = {}
         self._versions: list[str] = []
