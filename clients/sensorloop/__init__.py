@@ -15,6 +15,7 @@ from sensorloop.errors import (
     StorageError,
     UnavailableError,
     WaitError,
+    WrongKeyError,
 )
 
 if TYPE_CHECKING:
@@ -25,11 +26,14 @@ if TYPE_CHECKING:
     from sensorloop.channel import Calibration, Channel, Schema
     from sensorloop.join import Joined
     from sensorloop.media.palette import Palette
+    from sensorloop.rec.annotations import Attachment, Mark
+    from sensorloop.rec.keys import load_key
     from sensorloop.rec.recording import Recording
     from sensorloop.rec.writer import Writer
     from sensorloop.sample import Flag, Sample
 
 __all__ = [
+    "Attachment",
     "Calibration",
     "Channel",
     "CodecError",
@@ -42,6 +46,7 @@ __all__ = [
     "InvalidError",
     "Joined",
     "LimitError",
+    "Mark",
     "NotFoundError",
     "Palette",
     "Publisher",
@@ -53,18 +58,22 @@ __all__ = [
     "UnavailableError",
     "WaitError",
     "Writer",
+    "WrongKeyError",
     "aio",
     "connect",
+    "load_key",
 ]
 __version__ = "0.1.0"
 
 # Loaded on first use: a program that only reads files never starts gRPC, and --help loads neither.
 _MODULES = {
+    "Attachment": "rec.annotations",
     "Calibration": "channel",
     "Channel": "channel",
     "Connection": "bus.connection",
     "Flag": "sample",
     "Joined": "join",
+    "Mark": "rec.annotations",
     "Palette": "media.palette",
     "Publisher": "bus.publisher",
     "Recording": "rec.recording",
@@ -73,6 +82,7 @@ _MODULES = {
     "Subscription": "bus.subscription",
     "Writer": "rec.writer",
     "connect": "bus.connection",
+    "load_key": "rec.keys",
 }
 
 if not TYPE_CHECKING:

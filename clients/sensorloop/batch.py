@@ -43,6 +43,10 @@ class Batch(NamedTuple):
         """Some of the samples. No payload is copied."""
         return Batch(self.channel, self.rows[which], self.data)
 
+    def repacked(self) -> "Batch":
+        """A packed batch of the same samples, with rows of its own."""
+        return Batch.packed(self.channel, self.rows.copy("K"), self.payloads())
+
     def payloads(self) -> memoryview:
         """All payloads, one after the other; a copy only if they do not lie that way."""
         if len(self.rows) == 1:

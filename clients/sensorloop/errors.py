@@ -34,6 +34,12 @@ class ConflictError(Error):
     code = 6  # ALREADY_EXISTS
 
 
+class WrongKeyError(Error):
+    """A recording is encrypted, and there is no key or another one."""
+
+    code = 7  # PERMISSION_DENIED
+
+
 class LimitError(Error):
     """A stated limit would be passed."""
 

@@ -20,14 +20,19 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 def as_job(description: Job | Mapping[str, Any]) -> Job:
     """A job with a valid name and some work, from a message or from a mapping of its fields."""
     job = description if isinstance(description, Job) else _parse(description)
-    if not _NAME.fullmatch(job.name):
-        raise InvalidError(
-            f"{job.name!r:.200} is no job name: it needs 1 to 128 letters, digits and . _ -, "
-            "and starts with neither a dot nor a dash"
-        )
+    checked_job_name(job.name)
     if not job.WhichOneof("work"):
         raise InvalidError(f"the job {job.name!r} needs one of {', '.join(JOB_SERVICES)}")
     return job
+
+
+def checked_job_name(name: str, what: str = "job") -> str:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise InvalidError(
+            f"{name!r:.200} is no {what} name: it needs 1 to 128 letters, digits and . _ -, "
+            "and starts with neither a dot nor a dash"
+        )
+    return name
 
 
 def service_of(job: Job) -> str:

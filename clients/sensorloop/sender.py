@@ -1,5 +1,6 @@
 """Sending samples, the same way to the bus and to a file."""
 
+import copy
 import struct
 import threading
 import time
@@ -26,6 +27,14 @@ BATCH_SAMPLES = 4096
 ROW_BYTES = BATCH_BYTES // BATCH_SAMPLES
 MAX_DUE_AHEAD_SECONDS = 60
 
+# A row of which only TIME, PUBLISH and SIZE are not zero.
+_plain_row = struct.Struct("=8x2q32xq16x").pack
+_now_ns = time.time_ns
+# Identity is the quickest test, and any other zero only takes the longer way.
+_ZERO = 0
+# Until a pending sample has its place in a batch, this column says that its sequence was given.
+_NUMBERED = column.OFFSET
+
 
 class Sink(ABC):
     """Where the senders of one connection or file put their samples.
@@ -44,9 +53,7 @@ class Sink(ABC):
 
     def dispatch(self, batches: Sequence[tuple["Sender", Batch]] = ()) -> None:
         """Emits what is waiting, and `batches` after it. Called with the lock held."""
-        for sender in self.waiting:
-            sender.hand_over(self._group)
-        self.waiting.clear()
+        self._collect()
         self._group += batches
         self.emit(self._group)
 
@@ -56,6 +63,7 @@ class Sink(ABC):
             for sender, _ in batches:
                 if sender.credit <= 0:
                     sender.wait_for_credit()
+            self._collect()
             for sender, batch in batches:
                 sender.account(batch, numbered)
             self.dispatch(batches)
@@ -63,6 +71,11 @@ class Sink(ABC):
     @abstractmethod
     def emit(self, group: list[tuple["Sender", Batch]]) -> None:
         """Takes the packed batches out of `group`, under the lock. Their data may change later."""
+
+    def _collect(self) -> None:
+        for sender in self.waiting:
+            sender.hand_over(self._group)
+        self.waiting.clear()
 
 
 class Sender(ABC):
@@ -79,8 +92,11 @@ class Sender(ABC):
         self.error: Error | None = None
         self._sink = sink
         self._sequence = 0
-        self._rows = bytearray()
-        self._data = bytearray()
+        # Small samples that wait for a dispatch: a row, then its payload, and so on.
+        self._pending: list[bytes] = []
+        # How many more bytes may join them before the sink has to hear of it.
+        self._room = 0
+        self._announced = False
         self._checked_size = -1
 
     def send(
@@ -104,34 +120,27 @@ class Sender(ABC):
         if size != self._checked_size:
             self.channel.check_size(size)
             self._checked_size = size
-        if missed or type(due_ns) is not int or due_ns:
-            self._check_range(missed, due_ns)
         if size >= LARGE_BYTES:
             rows = self._row(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
             self._put(rows, self.stage(memoryview(data)), sequence is not None)
             return
-        sink = self._sink
-        with sink.lock:
-            if self.credit <= 0:
-                self.wait_for_credit()
-            if sequence is None:
-                sequence = self._sequence
-            offset = len(self._data)
+        if self.credit <= 0:
+            with self._sink.lock:
+                if self.credit <= 0:
+                    self.wait_for_credit()
+        if sequence is None and exposure_ns is flags is missed is due_ns is _ZERO:
             try:
-                row = ROW.pack(
-                    sequence, time_ns, time.time_ns(), exposure_ns, flags, missed, due_ns, size,
-                    offset,
-                )  # fmt: skip
+                row = _plain_row(time_ns, _now_ns(), size)
             except (struct.error, TypeError):
                 raise self._not_integers(time_ns, sequence, exposure_ns, flags, due_ns) from None
-            if not self._rows:
-                sink.waiting.append(self)
-            self._rows += row
-            self._data += data
-            self._sequence = sequence + 1
-            self.credit -= size + ROW_BYTES
-            if sink.eager or offset + len(self._rows) >= BATCH_BYTES:
-                sink.dispatch()
+        else:
+            row = self._packed(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
+        # The lock would cost a third of the call. One step adds the sample, and `hand_over` takes
+        # the room away before it takes the samples, so none is left behind unannounced.
+        self._pending += row, data if type(data) is bytes else bytes(data)
+        self._room -= size + ROW_BYTES
+        if self._room <= 0:
+            self._announce()
 
     def send_many(
         self,
@@ -185,7 +194,6 @@ class Sender(ABC):
             raise InvalidError(f"{self.channel.name}: payloads vary in size, so lend needs size=")
         size = self.channel.sample_bytes if size is None else size
         self.channel.check_size(size)
-        self._check_range(0, due_ns)
         rows = self._row(size, time_ns, sequence, exposure_ns, flags, 0, due_ns)
         buffer = self.allocate(size)
         array = view_of(self.channel, buffer)
@@ -222,14 +230,21 @@ class Sender(ABC):
     def fail(self, error: Error) -> None:
         """Makes every later send raise. Called with the lock held."""
         self.error = self.error or error
-        self.credit = 0
+        self.credit = self._room = 0
 
     def hand_over(self, group: list[tuple["Sender", Batch]]) -> None:
-        if self._rows:
-            rows = np.frombuffer(self._rows, np.int64).reshape(-1, COLUMNS)
-            item = self, Batch(self.channel, rows, memoryview(self._data))
-            self._rows, self._data = bytearray(), bytearray()
-            group.append(item)
+        self._room, self._announced = 0, False
+        if not (taken := self._pending[:]):
+            return
+        rows = np.frombuffer(bytearray().join(taken[::2]), np.int64).reshape(-1, COLUMNS)
+        _number(rows, self._sequence)
+        batch = Batch.packed(self.channel, rows, memoryview(b"".join(taken[1::2])))
+        count, sequence, price = len(taken), rows.item(-1, column.SEQUENCE) + 1, cost(batch)
+        # No call comes between these, so an interrupt finds the samples in one place or the other.
+        del self._pending[:count]
+        self._sequence = sequence
+        self.credit -= price
+        group.append((self, batch))
 
     def account(self, batch: Batch, numbered: bool) -> None:
         count = len(batch.rows)
@@ -238,10 +253,31 @@ class Sender(ABC):
         self._sequence = batch.rows.item(count - 1, column.SEQUENCE) + 1
         self.credit -= cost(batch)
 
+    def _announce(self) -> None:
+        """Tells the sink of the pending samples, and has them dispatched if it is time."""
+        sink = self._sink
+        with sink.lock:
+            if not self._pending:
+                return
+            if self.error:
+                self.wait_for_credit()
+            full = self._announced and self._room <= 0
+            if not self._announced:
+                sink.waiting.append(self)
+                self._announced, self._room = True, BATCH_BYTES
+            if sink.eager or full:
+                sink.dispatch()
+
     def _put(self, rows: Ints, data: memoryview, numbered: bool) -> None:
         self._sink.put([(self, Batch(self.channel, rows, data))], numbered)
 
-    def _row(
+    def _row(self, size: int, time_ns: int, sequence: int | None, *others: int) -> Ints:
+        row = bytearray(self._packed(size, time_ns, sequence, *others))
+        rows: Ints = np.ndarray((1, COLUMNS), np.int64, row)
+        rows[0, _NUMBERED] = 0
+        return rows
+
+    def _packed(
         self,
         size: int,
         time_ns: int,
@@ -250,10 +286,14 @@ class Sender(ABC):
         flags: int,
         missed: int,
         due_ns: int,
-    ) -> Ints:
-        fields = (sequence or 0, time_ns, time.time_ns(), exposure_ns, flags, missed, due_ns)
+    ) -> bytes:
+        if missed is not _ZERO or due_ns is not _ZERO:
+            self._check_range(missed, due_ns)
         try:
-            return np.ndarray((1, COLUMNS), np.int64, bytearray(ROW.pack(*fields, size, 0)))
+            return ROW.pack(
+                sequence or 0, time_ns, _now_ns(), exposure_ns, flags, missed, due_ns, size,
+                sequence is not None,
+            )  # fmt: skip
         except (struct.error, TypeError):
             raise self._not_integers(time_ns, sequence, exposure_ns, flags, due_ns) from None
 
@@ -271,6 +311,27 @@ class Sender(ABC):
             )
         )
         return InvalidError(f"{self.channel.name}: these must be 64-bit integers: {given}")
+
+
+class UnlimitedSender(Sender):
+    """For a sink that holds its senders back by itself, as it emits."""
+
+    def __init__(self, channel: Channel, sink: Sink) -> None:
+        super().__init__(channel, sink, credit=1 << 62)
+
+    def wait_for_credit(self) -> None:
+        if self.error:
+            raise copy.copy(self.error)
+
+
+def _number(rows: Ints, first: int) -> None:
+    """Gives each row that has no sequence number one more than the row before."""
+    if not rows.item(_NUMBERED):
+        rows[0, column.SEQUENCE] = first
+    if len(rows) > 1:
+        places = np.arange(len(rows))
+        given = np.maximum.accumulate(places * rows[:, _NUMBERED])
+        rows[:, column.SEQUENCE] = rows[given, column.SEQUENCE] + (places - given)
 
 
 def check_due(channel: Channel, due_ns: int) -> None:
@@ -293,6 +354,5 @@ def split(batch: Batch) -> Iterator[Batch]:
     while start < len(ends):
         limit = (ends[start - 1] if start else 0) + 2 * BATCH_BYTES
         stop = max(start + 1, int(np.searchsorted(ends, limit, side="right")))
-        piece = batch.take(slice(start, stop))
-        yield Batch.packed(batch.channel, piece.rows.copy("K"), piece.payloads())
+        yield batch.take(slice(start, stop)).repacked()
         start = stop

@@ -51,12 +51,12 @@ def stop(address: str | None, name: str, service: str | None, as_json: bool) -> 
 def record(
     address: str | None,
     name: str,
-    patterns: Sequence[str],
+    settings: dict[str, Any],
     seconds: float | None,
     detach: bool,
     as_json: bool,
 ) -> None:
-    _run(address, {"name": name, "record": {"channels": list(patterns)}}, seconds, detach, as_json)
+    _run(address, {"name": name, "record": settings}, seconds, detach, as_json)
 
 
 def play(

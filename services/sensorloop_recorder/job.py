@@ -1,60 +1,93 @@
-"""Recording channels into a folder of segments."""
+"""Recording channels from the bus."""
 
+import queue
+import threading
 from contextlib import suppress
-from pathlib import Path
 
 from sensorloop.batch import SIZE
-from sensorloop.errors import ConflictError, Error, file_errors
-from sensorloop.rec.mapped import map_file, read_header
-from sensorloop.rec.writer import Writer
-from sensorloop.services import recording_folder
-from sensorloop_runtime.job_context import JobContext
+from sensorloop.channel import as_patterns
+from sensorloop.errors import Error
+from sensorloop.v1 import recorder_pb2 as pb
+from sensorloop_recorder.recorder import Recorder
+from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
 
-# Room for a slow fdatasync before a live sensor's samples are lost.
+# Room for a stall of the disk before a live sensor's samples are lost.
 QUEUE_BYTES = 512 << 20
 
 
 class RecordJob:
     """A job that is resumed goes on in a new segment, since a file is never written twice."""
 
-    def __init__(self, context: JobContext) -> None:
-        self._context = context
-        folder = recording_folder(context.data_folder, context.job.name)
-        if folder.exists() and not context.resumed:
-            raise ConflictError(f"there is a recording {context.job.name!r} already, in {folder}")
-        patterns = list(context.job.record.channels)
+    def __init__(self, recorder: Recorder, context: JobContext) -> None:
+        self._recorder, self._context = recorder, context
+        name, settings = context.job.name, context.job.record
+        patterns = [*as_patterns(list(settings.channels)), *settings.mark_on]
         self._receiver = context.loop.batches(patterns, queue_bytes=QUEUE_BYTES)
-        self._writer = _next_segment(folder)
-        if context.resumed:
-            self._writer.interruption()
-            context.note("it was interrupted, and goes on in a new segment")
+        self._session = session = recorder.open(name, settings, resume=context.resumed)
+        self._waiters: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
+        self._polling: list[threading.Event] = []
+        self._received_all = False
+        self._notes = ["it was interrupted, and goes on in a new segment"] * context.resumed
+        try:
+            session.writer.declare(self._receiver.channels())
+            if context.resumed:
+                session.writer.interruption()
+            else:
+                session.store_tags()
+            if session.ring and context.resumed and name in recorder.crashed:
+                # A loss of power may be the very event that the ring is there for.
+                session.annotate(pb.Annotations(marks=[pb.Mark(name="crash")]))
+        except BaseException:
+            with suppress(Error):
+                recorder.finish(session)
+            raise
+        session.catch_up = self._catch_up
+        self._report()
 
     def run(self) -> None:
-        context, receiver = self._context, self._receiver
-        with self._writer as writer:
-            for batches in context.receive(receiver):
-                writer.write(batches)
-                for batch in batches:
-                    output = context.outputs[batch.channel.name]
-                    output.samples += len(batch.rows)
-                    output.payload_bytes += int(batch.rows[:, SIZE].sum())
-                for name, missed in receiver.missed.items():
-                    context.outputs[name].missed = missed
-            for channel, count in receiver.trailing_gaps():
-                writer.gap(channel, count)
-            if receiver.interrupted:
-                writer.interruption()
+        try:
+            self._record()
+        finally:
+            self._received_all = True
+            # Publishers must not wait for the seal.
+            self._receiver.close()
+            self._recorder.finish(self._session)
 
+    def _record(self) -> None:
+        context, receiver, session = self._context, self._receiver, self._session
+        concerns = ""
+        for batches in context.receive(receiver):
+            session.write(batches)
+            for channel, rows, _ in batches:
+                output = context.outputs[channel.name]
+                output.samples += len(rows)
+                output.payload_bytes += sum(rows[:, SIZE].tolist())
+            for name, missed in receiver.missed.items():
+                context.outputs[name].missed = missed
+            if concerns != session.concerns:
+                concerns = session.concerns
+                self._report()
+            self._serve_waiters()
+        for channel, count in receiver.trailing_gaps():
+            session.writer.gap(channel, count)
+        if receiver.interrupted:
+            session.writer.interruption()
 
-def _next_segment(folder: Path) -> Writer:
-    with file_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        earlier = sorted(folder.glob("[0-9]" * 6 + ".rec"))
-    recording_id, segment = b"", 0
-    for path in reversed(earlier):
-        with suppress(Error):
-            if header := read_header(path, map_file(path)):
-                recording_id, segment = header.recording_id, header.segment + 1
-                break
-    path = folder / f"{int(earlier[-1].stem) + 1 if earlier else 0:06}.rec"
-    return Writer(path, recording_id=recording_id, segment=segment)
+    def _catch_up(self) -> None:
+        """Returns when all that the bus has now is with the writer. For any other thread."""
+        self._waiters.put(caught_up := threading.Event())
+        while not (caught_up.wait(STOP_CHECK_SECONDS) or self._received_all):
+            pass
+
+    def _serve_waiters(self) -> None:
+        if self._receiver.polls:
+            return
+        while self._polling:
+            self._polling.pop().set()
+        while not self._waiters.empty():
+            self._polling.append(self._waiters.get())
+        if self._polling:
+            self._receiver.poll()
+
+    def _report(self) -> None:
+        self._context.note("; ".join(filter(None, [*self._notes, self._session.concerns])))

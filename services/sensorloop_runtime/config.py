@@ -16,6 +16,8 @@ from sensorloop.services import BUS_PORT, HTTP_PORT, default_data_folder
 MAX_FILE_BYTES = 1 << 20
 LOOPBACK = "127.0.0.1"
 
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
 
 def _lower(value: object) -> str:
     return str(value).lower()
@@ -30,6 +32,36 @@ class EncoderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
     idle_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
 
 
+class RetentionConfig(pydantic.BaseModel, extra="forbid", frozen=True):
+    """With no field set, nothing is ever deleted."""
+
+    max_days: Amount | None = None
+    max_gb: Amount | None = None
+    keep_free_gb: Amount | None = None
+
+
+class ClockLimits(pydantic.BaseModel, extra="forbid", frozen=True):
+    drift_ppm: Amount = 10
+    pps_spread_ns: Amount = 100
+    offset_ns: Amount = 10_000
+
+
+class RecorderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
+    """docs/recorder.md explains each field."""
+
+    flush_seconds: float = Field(default=0.5, ge=0.01, le=1)
+    min_free_gb: float | None = Field(default=None, ge=0, le=1e9)
+    retention: RetentionConfig = RetentionConfig()
+    clock_limits: ClockLimits = ClockLimits()
+    cpus: list[Annotated[int, Field(ge=0, lt=1 << 16)]] = []
+    lock_memory: bool = False
+    realtime_priority: int | None = Field(default=None, ge=1, le=99)
+
+    @property
+    def min_free_bytes(self) -> int | None:
+        return None if self.min_free_gb is None else round(self.min_free_gb * 1e9)
+
+
 class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     """docs/services.md explains each field."""
 
@@ -41,6 +73,7 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
         "info"
     )
     encoder: EncoderConfig = EncoderConfig()
+    recorder: RecorderConfig = RecorderConfig()
     jobs: list[dict[str, Any]] | None = []
     """None for a service that `up` starts again, whose jobs are all in its store."""
 
@@ -80,8 +113,10 @@ def load_settings(path: Path | None, **overrides: object) -> Settings:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] == "extra_forbidden":
-            known = Settings.model_fields if len(first["loc"]) == 1 else EncoderConfig.model_fields
-            cause = f"no such setting; there are {', '.join(known)}"
+            section: Any = Settings
+            for name in first["loc"][:-1]:
+                section = section.model_fields[name].annotation
+            cause = f"no such setting; there are {', '.join(section.model_fields)}"
         where = ".".join(map(str, first["loc"]))
         raise InvalidError(f"{path or 'settings'}: {where}: {cause}") from None
 

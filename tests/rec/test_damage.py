@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sensorloop
 from sensorloop import Recording, Writer
-from sensorloop.rec import file_builder
+from sensorloop.rec import blocks as structure
 from sensorloop.rec.verify import verify
 from tests.rec import spec_reader
 
@@ -20,7 +20,7 @@ SENT = [(n, b"payload %d" % n * (n % 4)) for n in range(12)]
 def sound(tmp_path_factory):
     path = tmp_path_factory.mktemp("sound") / "sound.rec"
     with pytest.MonkeyPatch.context() as patch, Writer(path) as out:
-        patch.setattr(file_builder, "INDEX_EVERY_BLOCKS", 3)
+        patch.setattr(structure, "INDEX_EVERY_BLOCKS", 3)
         senders = [out.channel(name, encoding="raw") for name in "ab"]
         for time_ns, payload in SENT:
             senders[time_ns % 2].send(payload, time_ns=time_ns)
@@ -120,7 +120,7 @@ def test_blocks_of_a_later_version_are_skipped(sound, stored):
 
 
 @pytest.mark.parametrize(
-    ("at", "value", "message"), [(8, 3, "version 3"), (28, 2, "uses encryption")]
+    ("at", "value", "message"), [(8, 3, "version 3"), (28, 8, "the features 0x8")]
 )
 def test_what_this_version_cannot_read_is_named(sound, stored, at, value, message):
     data = bytearray(sound)

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import sensorloop
 from sensorloop import Recording, Writer
 from sensorloop.batch import PUBLISH, TIME, Batch, new_rows
-from sensorloop.rec import file_builder, merge
+from sensorloop.rec import blocks as structure
+from sensorloop.rec import merge, scratch
 from sensorloop.rec.verify import verify
 from sensorloop.v1.channel_pb2 import Channel
 from tests.processes import eventually, python
@@ -37,9 +38,10 @@ def path(tmp_path):
 @pytest.fixture
 def small_steps(monkeypatch):
     """Makes a small file have many index blocks, and be merged in many steps."""
-    monkeypatch.setattr(file_builder, "INDEX_EVERY_BLOCKS", 3)
+    monkeypatch.setattr(structure, "INDEX_EVERY_BLOCKS", 3)
     monkeypatch.setattr(merge, "STEP_BYTES", 300)
     monkeypatch.setattr(merge, "STEP_SAMPLES", 1)
+    monkeypatch.setattr(scratch, "MAX_HELD_BYTES", 1000)
 
 
 def write(path, sent):
@@ -157,12 +159,12 @@ def test_gaps_and_a_change_of_layout_are_kept(path):
 
 def test_a_folder_of_segments_reads_as_one_and_a_missing_one_is_noticed(tmp_path):
     for segment in range(3):
-        with Writer(tmp_path / f"{segment}.rec", recording_id=b"r" * 16, segment=segment) as out:
+        with Writer(tmp_path, segment_seconds=60, append=True) as out:
             out.channel("imu", encoding="raw").send_many([bytes([segment])] * 2, [segment, 5])
     read = [(s.time_ns, s.payload[0]) for s in Recording(tmp_path).samples()]
     assert read == [(0, 0), (1, 1), (2, 2), (5, 0), (5, 1), (5, 2)]
     assert not verify(tmp_path).problems
-    (tmp_path / "1.rec").unlink()
+    (tmp_path / "000001.rec").unlink()
     assert "is segment 2, where 1 should be" in verify(tmp_path).problems[0].message
 
 

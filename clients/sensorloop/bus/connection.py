@@ -18,6 +18,7 @@ from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
+from sensorloop.bus.recordings import Recordings
 from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
 from sensorloop.channel import Channel, as_patterns
@@ -60,6 +61,7 @@ class Connection:
             raise
         self.address = self._endpoint.address
         self.jobs = Jobs(self._endpoint)
+        self.recordings = Recordings(self._endpoint, self.jobs)
         program = name or job or Path(sys.argv[0]).name or "python"
         self._client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
         self._job, self._stall_seconds = job, stall_seconds

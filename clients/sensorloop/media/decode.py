@@ -36,7 +36,9 @@ class Decoder:
         if channel.encoding == "zstd":
             payload = _decompressed(channel, payload)
         if channel.plain_format:
-            return to_bgr(channel, pixels_of(channel, payload))
+            pixels = pixels_of(channel, payload)
+            # OpenCV and most other libraries take the host's byte order for granted.
+            return to_bgr(channel, pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
         return view_of(channel, payload)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,14 @@ from sensorloop.errors import InvalidError, LimitError
 MAX_NAME_LENGTH = 255
 MAX_MARK_BYTES = 64 << 10
 MAX_ATTACHED_BYTES = 64 << 20
+MAX_TAGS = 256
+ANY_CONTENT = "application/octet-stream"
+# The types of notes.
+TAGS, CLOCK_HEALTH, ENDING, ORIGIN = "tags", "clock_health", "ending", "origin"
 _LENGTH = struct.Struct("<I")
+
+# A clock, and a time on it.
+Place = tuple[str, int]
 
 
 class Mark(NamedTuple):
@@ -34,8 +41,7 @@ class Attachment(NamedTuple):
     content: bytes
 
 
-def mark_body(name: str, details: Mapping[str, Any], place: tuple[str, int] | None) -> bytes:
-    """`place` is a clock, and what it read at the event."""
+def mark_body(name: str, details: Mapping[str, Any], place: Place | None) -> bytes:
     fields = {"name": checked_text("a mark's name", name), "details": dict(details)}
     body = to_json(fields | (dict(zip(("clock", "time_ns"), place, strict=True)) if place else {}))
     if len(body) > MAX_MARK_BYTES:
@@ -43,7 +49,7 @@ def mark_body(name: str, details: Mapping[str, Any], place: tuple[str, int] | No
     return body
 
 
-def parse_mark(body: memoryview) -> tuple[str, dict[str, Any], tuple[str, int] | None]:
+def parse_mark(body: memoryview) -> tuple[str, dict[str, Any], Place | None]:
     fields = from_json(body, name=str, details=dict)
     placed = isinstance(fields.get("clock"), str) and type(fields.get("time_ns")) is int
     place = (fields["clock"], fields["time_ns"]) if placed else None
@@ -53,6 +59,8 @@ def parse_mark(body: memoryview) -> tuple[str, dict[str, Any], tuple[str, int] |
 def attachment_body(name: str, media_type: str, content: bytes) -> bytes:
     if not isinstance(content, bytes | bytearray | memoryview):
         raise InvalidError(f"an attachment's content is bytes, not {type(content).__name__}")
+    if (size := memoryview(content).nbytes) > MAX_ATTACHED_BYTES:
+        raise LimitError(f"{name!r:.300} has {size} bytes; the limit is {MAX_ATTACHED_BYTES}")
     head = to_json(
         {
             "name": checked_text("an attachment's name", name),
@@ -66,6 +74,33 @@ def parse_attachment(body: memoryview, host_time_ns: int) -> Attachment:
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
     fields = from_json(body[_LENGTH.size : end], name=str, media_type=str)
     return Attachment(fields["name"], fields["media_type"], host_time_ns, bytes(body[end:]))
+
+
+def note_body(kind: str, fields: Mapping[str, Any]) -> bytes:
+    return to_json({**fields, "type": kind})
+
+
+def tags_body(tags: Mapping[str, str]) -> bytes:
+    return note_body(TAGS, {"tags": tags})
+
+
+def tags_in(notes: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """From notes of that type, newest first. Each has all tags."""
+    tags = next(iter(notes), {}).get("tags")
+    return {name: str(value) for name, value in tags.items()} if isinstance(tags, dict) else {}
+
+
+def changed_tags(tags: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    if not isinstance(changes, Mapping):
+        raise InvalidError(f"tags are a mapping of text, not {changes!r:.200}")
+    changed = {name: value for name, value in {**tags, **changes}.items() if value is not None}
+    if len(changed) > MAX_TAGS:
+        raise LimitError(f"that makes {len(changed)} tags; the limit is {MAX_TAGS}")
+    for name, value in changed.items():
+        checked_text("a tag's name", name)
+        if value != "":
+            checked_text(f"the value of the tag {name!r}", value)
+    return changed
 
 
 def checked_text(what: str, text: str) -> str:

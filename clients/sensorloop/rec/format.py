@@ -17,19 +17,20 @@ VERSION = 2
 HEADER_BYTES = 512
 SEAL = slice(32, 64)
 SYNC_SOURCES = ("internal", "gps", "ptp")
-FEATURES = ("compression", "encryption", "carried samples")
 ALIGNMENT = 4096
 NO_CHANNEL = 0xFFFF
 MAX_BLOCK_SAMPLES = 1 << 16
+# What the payloads of one block may come to, once they are decompressed.
+MAX_CONTENT_BYTES = 128 << 20
 
-HEADER = struct.Struct("<8sIIqII32s16s16sI404xI")
+HEADER = struct.Struct("<8sIIqII32s16s16sII32s16s352xI")
 DESCRIPTOR = struct.Struct("<HBBId16s32s")
 BLOCK = struct.Struct("<HBBIq")
 CRC = struct.Struct("<I")
 U64 = struct.Struct("<Q")
 CLOCK = struct.Struct("<qI4x")
 MARKER = struct.Struct("<16sQQ")
-END = struct.Struct("<16sQQQ")
+END = CRASH = struct.Struct("<16sQQQ")
 ENTRY = np.dtype(
     [
         ("offset", "<u8"),
@@ -59,6 +60,12 @@ class Type(enum.IntEnum):
     MARKER = 10
     PADDING = 11
     END = 12
+    CRASH = 13
+
+
+class Feature(enum.IntFlag):
+    COMPRESSION = 1
+    ENCRYPTION = 2
 
 
 class BlockFlag(enum.IntFlag):
@@ -69,7 +76,7 @@ class BlockFlag(enum.IntFlag):
 
 
 # The blocks that only give a file its structure, and have no entry in its index.
-STRUCTURE = (Type.INDEX, Type.SUMMARY, Type.MARKER, Type.PADDING, Type.END)
+STRUCTURE = (Type.INDEX, Type.SUMMARY, Type.MARKER, Type.PADDING, Type.END, Type.CRASH)
 
 
 class Header(NamedTuple):
@@ -83,6 +90,9 @@ class Header(NamedTuple):
     file_id: bytes
     recording_id: bytes
     segment: int
+    cipher: int
+    salt: bytes
+    key_check: bytes
     descriptors_crc: int
 
     def pack(self) -> bytes:
@@ -92,6 +102,15 @@ class Header(NamedTuple):
     def crc_of(header: bytes | memoryview) -> int:
         """The seal is written last and has a check of its own, so it counts as zeros."""
         return crc32c(without_seal(header[: HEADER.size]))
+
+    def follows(self, other: "Header | None") -> bool:
+        """Whether this is the segment after `other`, and its carried blocks are repeats."""
+        place = other and (other.recording_id, other.segment + 1)
+        return place == (self.recording_id, self.segment)
+
+    @property
+    def encrypted(self) -> bool:
+        return bool(self.features & Feature.ENCRYPTION)
 
     @property
     def blocks_start(self) -> int:
@@ -153,7 +172,7 @@ def block_bytes(body_bytes: int) -> int:
 def envelope(
     offset: int,
     channel: int,
-    kind: Type,
+    kind: int,
     flags: int,
     time_ns: int,
     body: Sequence[bytes | memoryview],

@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from sensorloop.batch import ARRIVAL, TIME, Ints
 from sensorloop.rec import samples_block
-from sensorloop.rec.format import ENTRY, U64, Block, Entry, Type
+from sensorloop.rec.format import ENTRY, U64, Block, BlockFlag, Entry, Type
 
 Entries = NDArray[np.void]
+Mask = NDArray[np.bool_]
 
 
 def samples_entry(offset: int, channel: int, flags: int, rows: Ints, payload_bytes: int) -> Entry:
@@ -19,8 +20,8 @@ def samples_entry(offset: int, channel: int, flags: int, rows: Ints, payload_byt
 def entry_of(block: Block) -> Entry:
     """Raises `ValueError` for a body that is malformed."""
     if block.type == Type.SAMPLES:
-        rows, payloads = samples_block.decode(block.body)
-        return samples_entry(block.offset, block.channel, block.flags, rows, len(payloads))
+        rows, payload_bytes, _ = samples_block.decode(block)
+        return samples_entry(block.offset, block.channel, block.flags, rows, payload_bytes)
     if block.type == Type.GAP and len(block.body) < U64.size:
         raise ValueError("it is too short")
     count = U64.unpack_from(block.body)[0] if block.type == Type.GAP else 1
@@ -32,9 +33,14 @@ def as_entries(entries: list[Entry]) -> Entries:
     return np.array([tuple(entry) for entry in entries], ENTRY)
 
 
+def carried(entries: Entries) -> Mask:
+    mask: Mask = entries["flags"] & int(BlockFlag.CARRIED) != 0
+    return mask
+
+
 def summed(entries: Entries, offset: int) -> Entries:
-    """A row for each type and channel in `entries`, pointing at `offset`."""
-    keys = entries["type"].astype(np.int64) << 16 | entries["channel"]
+    """A row for each type and channel in `entries`, pointing at `offset`. Carried ones go apart."""
+    keys = (entries["type"].astype(np.int64) << 16 | entries["channel"]) << 1 | carried(entries)
     order = np.argsort(keys, kind="stable")
     entries = entries[order]
     _, starts = np.unique(keys[order], return_index=True)

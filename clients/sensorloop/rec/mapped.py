@@ -2,11 +2,31 @@
 
 import mmap
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from sensorloop.errors import DamagedError, InvalidError, NotFoundError, file_errors
 from sensorloop.rec import format as rec
 from sensorloop.rec.format import Header
+
+_NUMBERED = re.compile(r"[0-9]{6,}\.rec")
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InvalidError(f"a recording needs a path, not {path!r:.200}")
+    return Path(path)
+
+
+def segment_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:06}.rec"
+
+
+def numbered_segments(folder: Path) -> list[Path]:
+    """The files in `folder` that are named as a writer names its segments, in order."""
+    with file_errors(folder):
+        return sorted((p for p in folder.iterdir() if _NUMBERED.fullmatch(p.name)), key=_order)
 
 
 def segment_paths(path: Path) -> list[Path]:
@@ -14,11 +34,21 @@ def segment_paths(path: Path) -> list[Path]:
     with file_errors(path):
         if not path.is_dir():
             return [path]
-        paths = sorted(p for p in path.iterdir() if p.suffix == ".rec" and p.is_file())
-        paths = [p for p in paths if p.stat().st_size]
+        paths = sorted((p for p in path.iterdir() if p.suffix == ".rec" and _size(p)), key=_order)
     if not paths:
         raise NotFoundError(f"{path} holds no .rec file")
     return paths
+
+
+def _order(path: Path) -> str:
+    return path.name.zfill(32) if path.stem.isdecimal() else path.name
+
+
+def _size(path: Path) -> int:
+    # A ring may drop its oldest segment at any moment.
+    with suppress(FileNotFoundError):
+        return path.stat().st_size if path.is_file() else 0
+    return 0
 
 
 def map_file(path: Path) -> mmap.mmap:
@@ -44,10 +74,10 @@ def read_header(path: Path, file: mmap.mmap) -> Header | None:
         raise _damaged(path, "the header", 0, rec.HEADER_BYTES)
     if header.version != rec.VERSION:
         raise InvalidError(f"{path} is ADAS-REC version {header.version}; this reads {rec.VERSION}")
-    if header.features:
-        known = [name for bit, name in enumerate(rec.FEATURES) if header.features >> bit & 1]
-        used = " and ".join(known) or f"features {header.features:#x}"
-        raise InvalidError(f"{path} uses {used}, which this version of sensorloop cannot read")
+    if unknown := header.features & ~sum(rec.Feature):
+        raise InvalidError(
+            f"{path} uses the features {unknown:#x}, which this version of sensorloop cannot read"
+        )
     if len(file) < header.blocks_start:
         return None
     if rec.crc32c(file[rec.HEADER_BYTES : header.blocks_start]) != header.descriptors_crc:

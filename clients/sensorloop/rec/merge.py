@@ -2,20 +2,24 @@
 
 import bisect
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import ARRIVAL, TIME, Batch, Ints
+from sensorloop.batch import ARRIVAL, SIZE, TIME, Batch, Ints
+from sensorloop.rec.scratch import Holder
 from sensorloop.sender import cost
 
 # How much is read, and roughly how many samples are given out, at a time.
 STEP_BYTES = 1 << 20
 STEP_SAMPLES = 16384
 LEAST_SHARE = 16
+# Payloads up to this size are copied, where that spares making a batch for each.
+COPIED_BYTES = 1024
 
 Key = tuple[int, int]
 
@@ -52,23 +56,32 @@ class Run(NamedTuple):
         return count if self.key(-1) < key else bisect.bisect_left(range(count), key, key=self.key)
 
 
-def merge(starts: Sequence[Key], load: Callable[[int], Run]) -> Iterator[Group]:
-    """`starts` is sorted, and no sample of block `n`, which `load(n)` reads, is before `starts[n]`.
+class Unread(NamedTuple):
+    """A block, none of whose samples is before `key`."""
 
-    Only blocks that overlap in time are held at once, and of those only the columns.
+    key: Key
+    load: Callable[[], Run]
+
+
+def merge(blocks: Iterator[Unread]) -> Iterator[Group]:
+    """`blocks` come in the order of their keys.
+
+    Only blocks that overlap in time are held at once, and beyond a limit in a scratch file.
     """
     # By each run's next key, so that a round touches only the runs that it takes samples from.
     heap: list[tuple[Key, int, Run]] = []
-    loaded = 0
-    while heap or loaded < len(starts):
-        size = STEP_BYTES if heap and loaded < len(starts) and heap[0][0] < starts[loaded] else 0
-        while loaded < len(starts) and size < STEP_BYTES:
-            run = load(loaded)
+    held, numbers = Holder(), itertools.count()
+    unread = next(blocks, None)
+    while heap or unread:
+        size = STEP_BYTES if heap and unread and heap[0][0] < unread.key else 0
+        while unread and size < STEP_BYTES:
+            run = unread.load()
             size += cost(run.batch)
             if len(run.batch.rows):
-                heapq.heappush(heap, (run.key(0), loaded, run))
-            loaded += 1
-        horizon = starts[loaded] if loaded < len(starts) else None
+                run = run._replace(batch=held.take(number := next(numbers), run.batch))
+                heapq.heappush(heap, (run.key(0), number, run))
+            unread = next(blocks, None)
+        horizon = unread.key if unread else None
         active = []
         while heap and (horizon is None or heap[0][0] < horizon):
             _, number, run = heapq.heappop(heap)
@@ -86,6 +99,8 @@ def merge(starts: Sequence[Key], load: Callable[[int], Run]) -> Iterator[Group]:
             if count < len(run.batch.rows):
                 rest = Run(run.batch.take(slice(count, None)), run.shift_ns)
                 heapq.heappush(heap, (rest.key(0), number, rest))
+            else:
+                held.release(number)
         if ready:
             yield _group(ready)
 
@@ -121,9 +136,15 @@ def _in_rank_order(
     if len(blocks) == 1:
         yield blocks[0]
         return
-    owners = np.repeat(np.arange(len(blocks)), [len(ranks) for _, ranks in blocks])
-    owners = owners[np.argsort(np.concatenate([ranks for _, ranks in blocks]))]
+    order = np.argsort(all_ranks := np.concatenate([ranks for _, ranks in blocks]))
+    owners = np.repeat(np.arange(len(blocks)), [len(ranks) for _, ranks in blocks])[order]
     cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
+    batches = [batch for batch, _ in blocks]
+    if len(cuts) > 2 * len(blocks) and all(
+        b.channel is batches[0].channel and b.rows[:, SIZE].max() <= COPIED_BYTES for b in batches
+    ):
+        yield Batch.concatenate(batches).take(order), all_ranks[order]
+        return
     taken = [0] * len(blocks)
     for start, stop in pairwise(cuts):
         owner = owners[start]

@@ -1,35 +1,32 @@
 """Reading a recording."""
 
-import math
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 
-from sensorloop.batch import ARRIVAL, FLAGS, MISSED, TIME, Batch
+from sensorloop.batch import FLAGS, MISSED, Batch
 from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
-from sensorloop.rec.annotations import Attachment, Mark, parse_attachment, parse_mark
-from sensorloop.rec.format import NO_CHANNEL, BlockFlag, Type
-from sensorloop.rec.index import Entries
-from sensorloop.rec.mapped import segment_paths
-from sensorloop.rec.merge import Group, Run, merge
+from sensorloop.rec import annotations, index
+from sensorloop.rec.annotations import Attachment, Mark
+from sensorloop.rec.format import NO_CHANNEL, Header, Type
+from sensorloop.rec.keys import checked_key
+from sensorloop.rec.mapped import as_path, segment_paths
+from sensorloop.rec.merge import Group, merge
 from sensorloop.rec.samples_block import POSITION
 from sensorloop.rec.segment import Segment
+from sensorloop.rec.selection import LATEST_NS, Selection
 from sensorloop.sample import Flag, Sample, Unpacker
-
-EARLIEST_NS, LATEST_NS = -(1 << 63), (1 << 63) - 1
-# Arrival counts within a file. This puts a later segment's samples after an earlier one's.
-_SEGMENT_SHIFT = 44
-# Positions count within one channel id of one file. This keeps all others apart.
-_TRACK_SHIFT = 32
 
 
 @dataclass
@@ -50,29 +47,52 @@ class Recording:
     """
 
     def __init__(self, path: str | os.PathLike[str], key: bytes | None = None) -> None:
-        """`key` opens an encrypted recording. By default it is taken from the environment."""
-        self.path = Path(path)
-        self.segments = [Segment(file) for file in segment_paths(self.path)]
-        self._offsets: dict[str, int] = {}
+        """`key` opens an encrypted recording. By default, `load_key` is asked when it is needed."""
+        self.path = as_path(path)
+        self.segments: list[Segment] = []
+        self.offsets: dict[str, int] = {}
+        """What to add to a time on each clock to get the host's. The first is the timeline's."""
         self.channels: dict[str, Channel] = {}
         """By name. A channel whose publisher changed has its first description here."""
-        for segment in self.segments:
-            self._offsets |= {
-                c: o for c, o in segment.clock_offsets.items() if c not in self._offsets
-            }
-            for number, channel in segment.channels.items():
-                # Equal descriptions become one object, which is how decoders know their channel.
-                if self.channels.setdefault(channel.name, channel) == channel:
-                    segment.channels[number] = self.channels[channel.name]
+        mapped: deque[ref[Segment]] = deque()
+        key, (*earlier, last) = checked_key(key), segment_paths(self.path)
+        for file in earlier:
+            # A ring may have dropped it by now.
+            with suppress(NotFoundError):
+                self._add(Segment(file, key, mapped), key)
+        self._add(Segment(last, key, mapped), key)
 
-    def summary(self) -> list[ChannelSummary]:
-        """Counts and time spans, from the index alone."""
+    @property
+    def timeline(self) -> str | None:
+        """The clock that the recording met first, onto which the others are merged."""
+        return next(iter(self.offsets), None)
+
+    @property
+    def headers(self) -> list[Header]:
+        return [segment.header for segment in self._open_segments() if segment.header]
+
+    def span(self) -> tuple[int, int] | None:
+        """The first and the last time on the timeline, less what is latched or leads up to it."""
+        zero = self.offsets.get(self.timeline or "", 0)
+        totals = [total for total in self.summary(carried=False) if total.count]
+        times = [
+            time_ns + self.offsets.get(total.channel.clock, zero) - zero
+            for total in [t for t in totals if not t.channel.latched] or totals
+            for time_ns in (total.start_ns or 0, total.end_ns or 0)
+        ]
+        return (min(times), max(times)) if times else None
+
+    def summary(self, carried: bool = True) -> list[ChannelSummary]:
+        """Counts and time spans, from the index alone.
+
+        Without `carried`, less the samples from before its start with which a cut or a ring begins.
+        """
         totals = {name: ChannelSummary(channel) for name, channel in self.channels.items()}
         for segment in self._open_segments():
             columns = ["type", "channel", "count", "payload_bytes", "min_time_ns", "max_time_ns"]
-            for kind, number, count, size, low, high in segment.summary[columns].tolist():
-                if number == NO_CHANNEL:
-                    continue
+            rows = segment.select(segment.summary, lambda e: e["channel"] != NO_CHANNEL)
+            rows = rows if carried else rows[~index.carried(rows)]
+            for kind, number, count, size, low, high in rows[columns].tolist():
                 if kind == Type.GAP:
                     totals[segment.channels[number].name].missed += count
                 elif kind == Type.SAMPLES:
@@ -86,20 +106,31 @@ class Recording:
     @cached_property
     def marks(self) -> list[Mark]:
         """The events, in time order."""
-        offset = next(iter(self._offsets.values()), 0)
-
-        def parse(body: memoryview, host_ns: int) -> Mark:
-            name, details, _ = parse_mark(body)
-            return Mark(name, host_ns, host_ns - offset, details)
-
-        marks = (m for s in self._open_segments() for m in s.annotations(Type.MARK, parse))
+        marks = (
+            mark
+            for segment in self._open_segments()
+            for mark in segment.annotations(Type.MARK, partial(self._mark, segment))
+        )
         return sorted(marks, key=lambda mark: mark.time_ns)
 
     @cached_property
     def attachments(self) -> list[Attachment]:
         """In the order in which they were attached."""
-        segments = self._open_segments()
-        return [a for s in segments for a in s.annotations(Type.ATTACHMENT, parse_attachment)]
+        segments, parse = self._open_segments(), annotations.parse_attachment
+        return [found for s in segments for found in s.annotations(Type.ATTACHMENT, parse)]
+
+    @cached_property
+    def tags(self) -> dict[str, str]:
+        return annotations.tags_in(self.notes(annotations.TAGS))
+
+    def notes(self, kind: str) -> Iterator[dict[str, Any]]:
+        """What was noted about the recording itself, such as `clock_health`, newest first."""
+        return chain.from_iterable(s.notes(kind) for s in reversed(self._open_segments()))
+
+    def count(self, kind: Type) -> int:
+        """How many marks or attachments there are, which takes no key."""
+        found = (s.select(s.summary, lambda e: e["type"] == kind) for s in self._open_segments())
+        return sum(int(rows["count"].sum()) for rows in found)
 
     def interruptions(self) -> list[int]:
         """The host times by which samples may have been lost, in numbers that nobody knows."""
@@ -114,21 +145,26 @@ class Recording:
         *patterns: str | Iterable[str],
         start_ns: int | None = None,
         end_ns: int | None = None,
+        latched: bool = True,
     ) -> Iterator[Sample]:
         """The samples of the channels that match, in time order, from `start_ns` until `end_ns`.
 
-        The end is left out. Clocks are merged by their stored offsets; the bounds are then on
-        the clock, of those selected, that the recording met first.
+        The end is left out. With `latched`, a latched channel starts with the sample that was in
+        force at the start. Clocks are merged by their stored offsets; the bounds are then on the
+        clock, of those selected, that the recording met first.
         """
         unpacker = Unpacker()
 
         def unpack(group: Group) -> Iterator[Sample]:
             samples = unpacker.merged(group.batches, group.order)
+            if start_ns is None or not (early := np.count_nonzero(group.times_ns < start_ns)):
+                return samples
             # Video is read from its keyframe on, which may be before the start.
-            early = 0 if start_ns is None else np.count_nonzero(group.times_ns < start_ns)
-            return islice(samples, int(early), None) if early else samples
+            return chain(
+                (s for s in islice(samples, int(early)) if s.info.encoding not in VIDEO), samples
+            )
 
-        groups = self.groups(*patterns, start_ns=start_ns, end_ns=end_ns)
+        groups = self.groups(*patterns, start_ns=start_ns, end_ns=end_ns, latched=latched)
         return chain.from_iterable(map(unpack, groups))
 
     def join(
@@ -171,49 +207,27 @@ class Recording:
 
         That is video since its last keyframe, and with `latched` a latched channel's last sample.
         """
-        wanted = as_patterns(patterns)
-        start_ns, end_ns = _bound("start_ns", start_ns), _bound("end_ns", end_ns)
-        segments = self._open_segments()
-        chosen = [
-            {n: c for n, c in s.channels.items() if matches(c.name, wanted)} for s in segments
-        ]
-        channels = {channel for part in chosen for channel in part.values()}
-        clocks = [clock for clock in self._offsets if any(c.clock == clock for c in channels)]
-        shifts = {clock: self._offsets[clock] - self._offsets[clocks[0]] for clock in clocks}
+        selection = self.select(*patterns, start_ns=start_ns, end_ns=end_ns, latched=latched)
+        return _with_breaks(merge(selection.unread()))
+
+    def select(
+        self,
+        *patterns: str | Iterable[str],
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        latched: bool = False,
+        clock: str | None = None,
+    ) -> Selection:
+        """What `groups` reads. The bounds are on `clock`, if one is named."""
+        wanted, segments = as_patterns(patterns), self._open_segments()
+        described = {id(c): c for segment in segments for c in segment.channels.values()}
+        channels = [channel for channel in described.values() if matches(channel.name, wanted)]
+        clocks = [name for name in self.offsets if any(c.clock == name for c in channels)]
+        shifts = {name: self.offsets[name] - self.offsets[clock or clocks[0]] for name in clocks}
         if any(abs(shift) > LATEST_NS for shift in shifts.values()):
             raise InvalidError(f"{self.path}: its clocks are too far apart to be merged")
-        spans = {}
-        for channel in channels:
-            shift = shifts.get(channel.clock, 0)
-            first = EARLIEST_NS if start_ns is None else _clamped(start_ns - shift)
-            last = LATEST_NS if end_ns is None else _clamped(end_ns - shift - 1)
-            if start_ns is not None and (
-                channel.encoding in VIDEO or (latched and channel.latched)
-            ):
-                first = self._lead_in(channel, first)
-            spans[channel] = first, last, shift
-
-        blocks = []
-        for place, (segment, part) in enumerate(zip(segments, chosen, strict=True)):
-            limits = {number: spans[channel] for number, channel in part.items()}
-            columns = ["min_time_ns", "min_arrival", "offset", "channel"]
-            for time_ns, arrival, offset, number in _within(segment, limits)[columns].tolist():
-                span = limits[number]
-                key = time_ns + span[2], arrival + (place << _SEGMENT_SHIFT)
-                blocks.append((key, place, offset, number, span))
-        blocks.sort()
-
-        def load(index: int) -> Run:
-            _, place, offset, number, (first, last, shift) = blocks[index]
-            batch = segments[place].batch(offset)
-            batch.rows[:, ARRIVAL] += place << _SEGMENT_SHIFT
-            batch.rows[:, POSITION] += (place << 16 | number) << _TRACK_SHIFT
-            if start_ns is not None or end_ns is not None:
-                times = batch.rows[:, TIME]
-                batch = batch.take((first <= times) & (times <= last))
-            return Run.sorted(batch, shift)
-
-        return _with_breaks(merge([key for key, *_ in blocks], load))
+        by_channel = {channel: shifts.get(channel.clock, 0) for channel in channels}
+        return Selection(segments, by_channel, start_ns, end_ns, latched)
 
     def close(self) -> None:
         """Lets go of the files; each is unmapped when its last payload has gone too."""
@@ -230,61 +244,35 @@ class Recording:
             raise InvalidError(f"{self.path} is closed")
         return self.segments
 
-    def _lead_in(self, channel: Channel, start_ns: int) -> int:
-        """The time of the last keyframe, or latched sample, that is not after `start_ns`."""
-        flag = BlockFlag.KEYFRAME if channel.encoding in VIDEO else 0
-        blocks = []
-        for segment in self.segments:
-            numbers = [number for number, c in segment.channels.items() if c == channel]
-            limits = dict.fromkeys(numbers, (EARLIEST_NS, start_ns, 0))
-            entries = _within(segment, limits)
-            entries = entries[entries["flags"] & flag == flag]
-            blocks += [(t, o, segment) for t, o in entries[["min_time_ns", "offset"]].tolist()]
-        for _, offset, segment in sorted(blocks, key=lambda block: block[0], reverse=True):
-            rows = segment.batch(offset).rows
-            if flag:
-                rows = rows[rows[:, FLAGS] & Flag.KEYFRAME != 0]
-            if len(times := rows[rows[:, TIME] <= start_ns, TIME]):
-                return int(times.max())
-        return start_ns
+    def _add(self, segment: Segment, key: bytes | None) -> None:
+        if header := segment.header:
+            segment.continues = bool(self.segments) and header.follows(self.segments[-1].header)
+            if key and header.encrypted:
+                segment.opener.check_key()
+        self.segments.append(segment)
+        for clock, (time_ns, host_ns) in segment.clocks.items():
+            self.offsets.setdefault(clock, host_ns - time_ns)
+        for number, channel in segment.channels.items():
+            # Equal descriptions become one object, which is how decoders know their channel.
+            first = self.channels.setdefault(channel.name, channel)
+            if first is channel or first == channel:
+                segment.channels[number] = first
 
-
-def _bound(name: str, time_ns: float | None) -> int | None:
-    """A bound may be written as 1e9, or be infinite."""
-    if time_ns is None:
-        return None
-    if not isinstance(time_ns, int | float | np.integer) or math.isnan(time_ns):
-        raise InvalidError(f"{name} is a number of nanoseconds, not {time_ns!r:.60}")
-    return math.ceil(min(max(time_ns, -1e20), 1e20)) if isinstance(time_ns, float) else int(time_ns)
-
-
-def _clamped(time_ns: int) -> int:
-    return min(max(time_ns, EARLIEST_NS), LATEST_NS)
-
-
-def _within(segment: Segment, limits: dict[int, tuple[int, int, int]]) -> Entries:
-    """The SAMPLES blocks that reach into their channel's span of time."""
-    size = max(segment.channels, default=0) + 1
-    chosen, firsts, lasts = np.zeros(size, bool), np.zeros(size, np.int64), np.zeros(size, np.int64)
-    for number, (first, last, _) in limits.items():
-        chosen[number], firsts[number], lasts[number] = True, first, last
-
-    def wanted(entries: Entries) -> np.typing.NDArray[np.bool_]:
-        described = entries["channel"] < size
-        numbers = np.where(described, entries["channel"], 0)
-        overlaps = (entries["max_time_ns"] >= firsts[numbers]) & (
-            entries["min_time_ns"] <= lasts[numbers]
-        )
-        mask: np.typing.NDArray[np.bool_] = (entries["type"] == Type.SAMPLES) & described
-        return mask & chosen[numbers] & overlaps
-
-    return segment.entries(wanted)
+    def _mark(self, segment: Segment, body: memoryview, host_ns: int) -> Mark:
+        name, details, place = annotations.parse_mark(body)
+        timeline = self.timeline or ""
+        if not (place and place[0] in self.offsets) and timeline in segment.clocks:
+            # Its own segment's reading has had the least time to drift.
+            time_ns, then_ns = segment.clocks[timeline]
+            place = timeline, time_ns + host_ns - then_ns
+        at = place[1] + self.offsets[place[0]] if place and place[0] in self.offsets else host_ns
+        return Mark(name, host_ns, at - self.offsets.get(timeline, 0), details)
 
 
 def _with_breaks(groups: Iterator[Group]) -> Iterator[Group]:
     """Marks a gap wherever a video packet does not follow the packet that it was coded after.
 
-    That happens after a crash, and where a simulator's time began anew during the recording.
+    That happens after a crash or damage, and where a simulator's time began anew.
     """
     positions: dict[str, int] = {}
 

@@ -1,12 +1,13 @@
 """The body of a SAMPLES block: payloads, then each column as a base and narrow offsets from it."""
 
 import struct
+from typing import NamedTuple
 
 import numpy as np
 
 from sensorloop import batch as column
 from sensorloop.batch import Ints, new_rows
-from sensorloop.rec.format import MAX_BLOCK_SAMPLES
+from sensorloop.rec.format import MAX_BLOCK_SAMPLES, Block, BlockFlag
 
 # A file has no due times. That column holds each sample's position in its channel instead.
 POSITION = column.DUE
@@ -23,31 +24,46 @@ _STORED = [
 ]
 _TAIL = struct.Struct("<8q8BqII")
 _TYPES = {1: "u1", 2: "<u2", 4: "<u4", 8: "<u8"}
+_TRANSFORMED = int(BlockFlag.COMPRESSED | BlockFlag.ENCRYPTED)
 
 
-def encode(rows: Ints, payload_bytes: int, position: int) -> bytes:
-    """What follows the payloads."""
+class Columns(NamedTuple):
+    rows: Ints
+    payload_bytes: int
+    stored_bytes: int
+    """What the payloads take at the start of the body, where they may be compressed."""
+
+
+def encode(rows: Ints, payload_bytes: int) -> bytes:
+    """What follows the payloads. The rows' positions are consecutive."""
+    position = rows.item(POSITION)
+    if len(rows) == 1:
+        row = rows.tolist()[0]
+        return _TAIL.pack(*[row[index] for index in _STORED], *bytes(8), position, 1, payload_bytes)
     columns = np.ascontiguousarray(rows.T[_STORED])
-    bases = columns.min(axis=1)
-    offsets = (columns - bases[:, None]).view(np.uint64)
-    widths = [_width(span) for span in offsets.max(axis=1).tolist()]
-    parts = [o.astype(_TYPES[w]).tobytes() for o, w in zip(offsets, widths, strict=True) if w]
-    return b"".join(parts) + _TAIL.pack(
-        *bases.tolist(), *widths, position, len(rows), payload_bytes
-    )
+    bases, tops = columns.min(axis=1).tolist(), columns.max(axis=1).tolist()
+    widths = [_width(top - base) for base, top in zip(bases, tops, strict=True)]
+    parts = [
+        (values - base).astype(_TYPES[width]).tobytes()
+        for values, base, width in zip(columns, bases, widths, strict=True)
+        if width
+    ]
+    return b"".join(parts) + _TAIL.pack(*bases, *widths, position, len(rows), payload_bytes)
 
 
-def decode(body: memoryview) -> tuple[Ints, memoryview]:
-    """The rows and the payloads. Raises `ValueError` unless all lengths agree."""
+def decode(block: Block) -> Columns:
+    """Raises `ValueError` unless all lengths agree."""
+    body = block.body
     if len(body) < _TAIL.size:
         raise ValueError("it is too short")
     *fields, position, count, payload_bytes = _TAIL.unpack_from(body, len(body) - _TAIL.size)
     bases, widths = fields[:8], fields[8:]
     if not 0 < count <= MAX_BLOCK_SAMPLES or not set(widths) <= {0, *_TYPES}:
         raise ValueError(f"it declares {count} samples in columns {widths} bytes wide")
-    if payload_bytes + count * sum(widths) + _TAIL.size != len(body):
+    start = stored_bytes = len(body) - _TAIL.size - count * sum(widths)
+    if start < 0 or (start != payload_bytes and not block.flags & _TRANSFORMED):
         raise ValueError("its parts do not add up to its size")
-    rows, start = new_rows(count), payload_bytes
+    rows = new_rows(count)
     rows[:, _STORED] = bases
     for index, width in zip(_STORED, widths, strict=True):
         if width:
@@ -57,7 +73,7 @@ def decode(body: memoryview) -> tuple[Ints, memoryview]:
     if sizes.min() < 0 or sizes.max() > payload_bytes or sizes.sum() != payload_bytes:
         raise ValueError("its samples' sizes do not add up to its payload")
     rows[:, POSITION] = np.arange(count) + position
-    return rows, body[:payload_bytes]
+    return Columns(rows, payload_bytes, stored_bytes)
 
 
 def _width(span: int) -> int:

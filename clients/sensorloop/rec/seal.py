@@ -1,63 +1,107 @@
-"""The seal: the SHA-256 of a whole file, computed from the disk while the file is being written."""
+"""The seal: the SHA-256 of a whole file, computed from the disk, behind whoever writes it."""
 
 import hashlib
 import os
 import threading
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from sensorloop.errors import StorageError, file_errors
-from sensorloop.rec.disk import Appender, aligned_buffer, bypass_cache
+from sensorloop.errors import StorageError, UnavailableError, file_errors
+from sensorloop.rec import disk
+from sensorloop.rec.disk import Appender
 from sensorloop.rec.format import ALIGNMENT, SEAL
+from sensorloop.rec.threads import Worker
 
 READ_BYTES = 4 << 20
 IDLE_SECONDS = 0.05
+# It looks this often whether the writers still need the disk, and takes one read after so many.
+YIELD_SECONDS, MOST_YIELDS = 0.002, 50
 
 
 class Sealer:
-    """Reads behind an appender, and only while that has nothing waiting for the disk."""
+    """Seals one file after the other, and yields to the writers of this process."""
 
-    def __init__(self, appender: Appender) -> None:
-        self._appender = appender
-        with file_errors(appender.path):
-            # By descriptor from here on, so that it is this file even if it is moved.
-            self._reading = os.open(appender.path, os.O_RDONLY)
-            self._writing = os.open(appender.path, os.O_WRONLY)
-            bypass_cache(self._reading)
-        self._hash = hashlib.sha256()
+    def __init__(self) -> None:
+        self._worker = Worker("seal")
+        self._worker.submit(_give_up_priority)
+        self._buffer = disk.aligned_buffer(READ_BYTES)
+        self._queued: dict[object, Appender | int] = {}
         self._hashed = 0
-        self._buffer = aligned_buffer(READ_BYTES)
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="sensorloop-seal", daemon=True)
-        self._thread.start()
+        self._abandoned = threading.Event()
 
-    def seal(self) -> None:
-        """Hashes what is left of the finished file, and writes the seal."""
-        self._stop.set()
-        self._thread.join()
-        with file_errors(self._appender.path):
-            while self._hashed < self._appender.written:
-                if not self._step():
-                    raise StorageError(f"{self._appender.path} is shorter than what was written")
-            os.pwrite(self._writing, self._hash.digest(), SEAL.start)
-            os.fdatasync(self._writing)
+    @property
+    def backlog(self) -> int:
+        """The bytes that are on the disk and have yet to be hashed."""
+        files = self._queued.copy().values()
+        return max(0, sum(f if isinstance(f, int) else f.written for f in files) - self._hashed)
 
-    def close(self) -> None:
-        self._stop.set()
-        self._thread.join()
-        os.close(self._reading)
-        os.close(self._writing)
+    def follow(self, appender: Appender) -> Future[None]:
+        """Hashes a file while it grows, and seals it when it has been closed."""
+        with file_errors(appender.path):
+            # It stays this file if it is moved, and stays locked until it has its seal.
+            fd = os.dup(appender.fd)
+        self._queued[appender] = appender
+        return self._worker.submit(partial(self._seal, appender, appender.path, fd, appender))
 
-    def _follow(self) -> None:
+    def add(self, path: Path) -> Future[None]:
+        """Seals a file that is closed, unless it has a seal by its turn."""
+        ticket = object()
+        with file_errors(path):
+            self._queued[ticket] = path.stat().st_size
+        return self._worker.submit(partial(self._seal, ticket, path, None, None))
+
+    def close(self, abandon: bool = False) -> None:
+        """Returns at once. The files that it has are sealed all the same, unless `abandon`."""
+        if abandon:
+            self._abandoned.set()
+        self._worker.close()
+
+    def _seal(self, ticket: object, path: Path, fd: int | None, source: Appender | None) -> None:
         try:
-            while not self._stop.is_set():
-                if self._appender.busy or not self._step():
-                    self._stop.wait(IDLE_SECONDS)
-        except OSError:
-            # `seal` meets the same error, in a thread that can report it.
-            return
+            fd = disk.open_alone(path) if fd is None else fd
+            with file_errors(path):
+                if source or not any(os.pread(fd, SEAL.stop, 0)[SEAL]):
+                    disk.bypass_cache(fd)
+                    digest = self._digest(path, fd, source)
+                    disk.bypass_cache(fd, False)
+                    os.pwrite(fd, digest, SEAL.start)
+                    os.fdatasync(fd)
+        finally:
+            del self._queued[ticket]
+            self._hashed = 0
+            if fd is not None:
+                os.close(fd)
 
-    def _step(self) -> int:
-        size = min(READ_BYTES, (self._appender.written - self._hashed) // ALIGNMENT * ALIGNMENT)
-        size = size and os.preadv(self._reading, [self._buffer[:size]], self._hashed)
-        self._hash.update(self._buffer[:size])
-        self._hashed += size
-        return size
+    def _digest(self, path: Path, fd: int, source: Appender | None) -> bytes:
+        digest = hashlib.sha256()
+        while not self._abandoned.is_set():
+            complete = source is None or source.closed.done()
+            size = source.written if source else os.fstat(fd).st_size
+            if source:
+                source.check()
+            if step := min(READ_BYTES, size - self._hashed) // ALIGNMENT * ALIGNMENT:
+                self._yield()
+                if os.preadv(fd, [self._buffer[:step]], self._hashed) < step:
+                    raise StorageError(f"{path} is shorter than what was written")
+                digest.update(self._buffer[:step])
+                self._hashed += step
+            elif source and not complete:
+                wait([source.closed], IDLE_SECONDS)
+            elif size > self._hashed:
+                raise StorageError(f"{path} was not closed, and cannot be sealed")
+            else:
+                return digest.digest()
+        raise UnavailableError(f"{path} has no seal yet")
+
+    def _yield(self) -> None:
+        for _ in range(MOST_YIELDS):
+            if not disk.busy() or self._abandoned.wait(YIELD_SECONDS):
+                return
+
+
+def _give_up_priority() -> None:
+    """A recorder may run in real time. This thread must not."""
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

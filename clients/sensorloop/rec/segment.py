@@ -1,76 +1,160 @@
 """One file of a recording, and the two levels of its index."""
 
+import mmap
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from struct import error as StructError
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import ref
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
 from sensorloop.batch import SIZE, Batch
 from sensorloop.channel import CLOCKS, Channel
-from sensorloop.errors import DamagedError, LimitError
+from sensorloop.errors import DamagedError, LimitError, NotFoundError
 from sensorloop.rec import format as rec
 from sensorloop.rec import index, samples_block
+from sensorloop.rec.annotations import from_json
+from sensorloop.rec.codec import Opener
 from sensorloop.rec.format import ENTRY, NO_CHANNEL, Block, Type
-from sensorloop.rec.index import Entries
+from sensorloop.rec.index import Entries, Mask
 from sensorloop.rec.mapped import map_file, read_header
 from sensorloop.rec.scan import Unsound, last_marker, scan
 from sensorloop.v1 import channel_pb2
 
 T = TypeVar("T")
+Filter = Callable[[Entries], Mask]
 
+# Each mapping takes a descriptor, and a recording can have thousands of segments.
+MAX_MAPPED = 64
+# What a parser raises on a block that has the right checksum and the wrong content.
+MALFORMED = (ValueError, LookupError, StructError, DecodeError, LimitError)
 # Stands for the index block that the last blocks of an unclosed file do not have yet.
-_TAIL = 0
+TAIL = 0
+
+
+@lru_cache(maxsize=256)
+def parse_channel(body: bytes) -> Channel:
+    return Channel.from_proto(channel_pb2.Channel.FromString(body))
+
+
+def parse_clock(block: Block) -> tuple[str, int]:
+    """The clock, and the host's time at its reading."""
+    host_ns, number = rec.CLOCK.unpack_from(block.body)
+    return dict(enumerate(CLOCKS, 1))[number], host_ns
+
+
+def parse_samples(block: Block, channel: Channel, opener: Opener) -> Batch:
+    rows, payload_bytes, stored_bytes = samples_block.decode(block)
+    if channel.sample_bytes or channel.dtype is not None:
+        for size in set(rows[:, SIZE].tolist()):
+            channel.check_size(size)
+    if len(payloads := opener.content(block, stored_bytes)) != payload_bytes:
+        raise ValueError(f"it holds {len(payloads)} bytes, and declares {payload_bytes}")
+    return Batch.packed(channel, rows, payloads)
 
 
 class Segment:
     """Opening reads the summary alone; index blocks and samples are read when asked for."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self, path: Path, key: bytes | None = None, mapped: "deque[ref[Segment]] | None" = None
+    ) -> None:
+        """`mapped` has the segments of the same recording whose files are mapped now."""
         self.path = path
-        self._file = map_file(path)
-        self._data = memoryview(self._file)
-        self.size = len(self._data)
-        self.header = read_header(path, self._file)
+        self._mapped = deque() if mapped is None else mapped
+        self._view: memoryview | None = None
+        file = map_file(path)
+        self.size = len(file)
+        self.header = read_header(path, file)
+        self._keep(file)
         self.closed = False
+        self.sound_end = self.size
+        """Where a write begins that was cut off, if there is one."""
+        self.crash_offset = 0
+        """Not 0 if the file was closed or sealed after a crash."""
+        self.continues = False
+        """Whether the segment before it is there, so that its carried blocks are repeats."""
         self.summary: Entries = np.zeros(0, ENTRY)
-        self._tail: Entries = np.zeros(0, ENTRY)
-        if self.header and not self._read_summary():
-            self._follow_index(self.header)
+        self.tail: Entries = np.zeros(0, ENTRY)
         self.channels: dict[int, Channel] = {}
-        self.clock_offsets: dict[str, int] = {}
-        """What to add to a time on each clock to get the host's time."""
-        self._read_descriptions()
+        self.clocks: dict[str, tuple[int, int]] = {}
+        """A time on each clock, and the host's time then."""
+        if self.header:
+            self.opener = Opener(path, self.header, key)
+            if not self._read_summary():
+                self._follow_index(file, self.header)
+            self._read_descriptions()
 
-    def entries(self, wanted: Callable[[Entries], NDArray[np.bool_]]) -> Entries:
+    @property
+    def sealed(self) -> bool:
+        return self.closed and bool(self.header and any(self.header.seal))
+
+    def select(self, entries: Entries, wanted: Filter) -> Entries:
+        """The entries that are `wanted`, and no repeats."""
+        mask = wanted(entries)
+        return entries[mask & ~index.carried(entries) if self.continues else mask]
+
+    def entries_at(self, offset: int, wanted: Filter) -> Entries:
+        """Those of one index block, which the summary names by its `offset`."""
+        return self.select(self.tail if offset == TAIL else self._index(offset)[1], wanted)
+
+    def entries(self, wanted: Filter) -> Entries:
         """The entries that are `wanted`. It must also hold for the summary of any such entry."""
-        found = [np.zeros(0, ENTRY)]
-        for offset in dict.fromkeys(self.summary["offset"][wanted(self.summary)].tolist()):
-            entries = self._tail if offset == _TAIL else self._index(offset)[1]
-            found.append(entries[wanted(entries)])
-        return np.concatenate(found)
+        found = [self.entries_at(offset, wanted) for offset in self._indexes(wanted)]
+        return np.concatenate([np.zeros(0, ENTRY), *found])
 
     def batch(self, offset: int) -> Batch:
         with self._reading(offset):
             block = self._block(offset, Type.SAMPLES)
-            channel = self.channels[block.channel]
-            rows, payloads = samples_block.decode(block.body)
-            if channel.sample_bytes or channel.dtype is not None:
-                for size in set(rows[:, SIZE].tolist()):
-                    channel.check_size(size)
-        return Batch.packed(channel, rows, payloads)
+            return parse_samples(block, self.channels[block.channel], self.opener)
 
     def annotations(self, kind: Type, parse: Callable[[memoryview, int], T]) -> Iterator[T]:
-        """What `parse` makes of the body and the timestamp of each such block."""
+        """What `parse` makes of the content and the timestamp of each MARK or ATTACHMENT."""
         for offset in self.entries(lambda e: e["type"] == kind)["offset"].tolist():
             with self._reading(offset):
                 block = self._block(offset, kind)
-                parsed = parse(block.body, block.time_ns)
+                parsed = parse(self.opener.content(block), block.time_ns)
             yield parsed
+
+    def notes(self, kind: str | None = None) -> Iterator[dict[str, Any]]:
+        """The notes of one type or of all, newest first, each with its `host_time_ns`."""
+
+        def is_note(entries: Entries) -> Mask:
+            mask: Mask = entries["type"] == Type.NOTE
+            return mask
+
+        for place in reversed(self._indexes(is_note)):
+            for offset in self.entries_at(place, is_note)["offset"][::-1].tolist():
+                with self._reading(offset):
+                    block = self._block(offset, Type.NOTE)
+                    note = from_json(block.body, type=str)
+                if kind in (None, note["type"]):
+                    yield note | {"host_time_ns": block.time_ns}
+
+    @property
+    def _data(self) -> memoryview:
+        if view := self._view:
+            return view
+        file = map_file(self.path)
+        header = read_header(self.path, file)
+        if not (header and self.header and header.file_id == self.header.file_id):
+            raise NotFoundError(f"{self.path} has been replaced since it was opened")
+        return self._keep(file)
+
+    def _keep(self, file: mmap.mmap) -> memoryview:
+        view = self._view = memoryview(file)[: self.size]
+        self._mapped.append(ref(self))
+        if len(self._mapped) > MAX_MAPPED and (oldest := self._mapped.popleft()()):
+            oldest._view = None
+        return view
+
+    def _indexes(self, wanted: Filter) -> list[int]:
+        return list(dict.fromkeys(self.select(self.summary, wanted)["offset"].tolist()))
 
     def _block(self, offset: int, kind: Type) -> Block:
         block = rec.read_block(self._data, offset)
@@ -79,13 +163,15 @@ class Segment:
         return block
 
     def _damaged(self, offset: int, cause: str = "fails its checksum") -> DamagedError:
-        return DamagedError(f"{self.path} is damaged: the block at byte {offset} {cause}")
+        end = rec.declared_end(self._data, offset) or self.size
+        message = f"{self.path} is damaged: the block at byte {offset} {cause}"
+        return DamagedError(f"{message}; `sensorloop recover` saves all the rest", offset, end)
 
     @contextmanager
     def _reading(self, offset: int) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, StructError, DecodeError, LimitError) as error:
+        except MALFORMED as error:
             raise self._damaged(offset, f"is malformed: {error}") from None
 
     def _index(self, offset: int) -> tuple[int, Entries]:
@@ -101,32 +187,32 @@ class Segment:
         if end is None or end.type != Type.END:
             return False
         with self._reading(end.offset):
-            offset = rec.END.unpack_from(end.body)[2]
-            self.summary = np.frombuffer(self._block(offset, Type.SUMMARY).body, ENTRY)
+            _, _, offset, self.crash_offset = rec.END.unpack_from(end.body)
+            self.summary = np.frombuffer(bytes(self._block(offset, Type.SUMMARY).body), ENTRY)
         self.closed = True
         return True
 
-    def _follow_index(self, header: rec.Header) -> None:
+    def _follow_index(self, file: mmap.mmap, header: rec.Header) -> None:
         """For an unclosed file: back along the index blocks, and a scan of what follows them."""
-        marker = last_marker(self._file, header.file_id)
-        last = (
-            rec.MARKER.unpack_from(marker.body)[2] if marker and marker.type == Type.MARKER else 0
-        )
+        marker = last_marker(file, header.file_id)
+        last = rec.MARKER.unpack_from(marker.body)[2] if marker and marker.type != Type.END else 0
         parts, offset = [], last
         while offset:
             previous, entries = self._index(offset)
             parts.append(index.summed(entries, offset))
             offset = previous
         tail = []
-        for found in scan(self._file, header.file_id, last or header.blocks_start):
+        for found in scan(file, header.file_id, last or header.blocks_start):
             if isinstance(found, Unsound):
-                if found.end < self.size:
+                if found.end == self.size:
+                    self.sound_end = found.start
+                elif not found.excused:
                     raise self._damaged(found.start)
             elif found.type not in rec.STRUCTURE:
                 with self._reading(found.offset):
                     tail.append(index.entry_of(found))
-        self._tail = index.as_entries(tail)
-        self.summary = np.concatenate([*reversed(parts), index.summed(self._tail, _TAIL)])
+        self.tail = index.as_entries(tail)
+        self.summary = np.concatenate([*reversed(parts), index.summed(self.tail, TAIL)])
 
     def _read_descriptions(self) -> None:
         entries = self.entries(lambda e: (e["type"] == Type.CHANNEL) | (e["type"] == Type.CLOCK))
@@ -139,20 +225,19 @@ class Segment:
         # Each stands twice in a closed file, and one sound copy is enough.
         if damage and not self.closed:
             raise damage
-        of_channels = np.isin(self.summary["type"], (Type.SAMPLES, Type.GAP))
+        of_channels = (self.summary["type"] == Type.SAMPLES) | (self.summary["type"] == Type.GAP)
         numbers = set(self.summary["channel"][of_channels].tolist()) - {NO_CHANNEL}
         if unknown := numbers - self.channels.keys():
             raise DamagedError(f"{self.path} is damaged: channel {min(unknown)} is not described")
         clocks = {self.channels[number].clock for number in numbers}
-        if damage and not clocks <= self.clock_offsets.keys():
+        if damage and not clocks <= self.clocks.keys():
             raise damage
 
     def _describe(self, offset: int, number: int, kind: Type) -> None:
         with self._reading(offset):
             if kind == Type.CLOCK:
                 block = self._block(offset, kind)
-                host_ns, clock = rec.CLOCK.unpack_from(block.body)
-                self.clock_offsets.setdefault(CLOCKS[clock - 1], host_ns - block.time_ns)
+                clock, host_ns = parse_clock(block)
+                self.clocks.setdefault(clock, (block.time_ns, host_ns))
             elif number not in self.channels:
-                message = channel_pb2.Channel.FromString(bytes(self._block(offset, kind).body))
-                self.channels[number] = Channel.from_proto(message)
+                self.channels[number] = parse_channel(bytes(self._block(offset, kind).body))

@@ -12,7 +12,7 @@ from sensorloop.errors import DamagedError
 from sensorloop.rec import format as rec
 from sensorloop.rec import index
 from sensorloop.rec.format import Block, Header, Type
-from sensorloop.rec.mapped import map_file, read_header, segment_paths
+from sensorloop.rec.mapped import as_path, map_file, read_header, segment_paths
 from sensorloop.rec.scan import Unsound, scan
 from sensorloop.rec.segment import Segment
 
@@ -34,6 +34,8 @@ class Report:
     size: int = 0
     sealed: bool = True
     """Whether every file has a seal, and it is right."""
+    crashed: bool = False
+    """Whether a file was closed or sealed after a crash."""
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -42,14 +44,14 @@ def verify(
 ) -> Report:
     """Tests each checksum, the index and the seal. `progress` is told each number of bytes done."""
     report = Report()
-    segments: dict[bytes, int] = {}
-    for file in segment_paths(Path(path)):
-        if header := _FileCheck(file, report, progress).run():
-            expected = segments.get(header.recording_id, header.segment)
-            segments[header.recording_id] = header.segment + 1
-            if header.segment != expected:
+    last: dict[bytes, Header] = {}
+    for file in segment_paths(as_path(path)):
+        if header := _FileCheck(file, report, progress).run(last):
+            if (before := last.get(header.recording_id)) and not header.follows(before):
+                expected = before.segment + 1
                 message = f"{file} is segment {header.segment}, where {expected} should be"
                 report.problems.append(Problem(str(file), 0, 0, message))
+            last[header.recording_id] = header
     return report
 
 
@@ -59,10 +61,11 @@ class _FileCheck:
         self._file = map_file(path)
         self._size = len(self._file)
         self._entries = bytearray()
-        self._closed = False
+        self._closed = self._continues = False
         self._sound = True
 
-    def run(self) -> Header | None:
+    def run(self, last: dict[bytes, Header]) -> Header | None:
+        """`last` has the latest segment of each recording so far."""
         self._report.size += self._size
         try:
             header = read_header(self._path, self._file)
@@ -74,6 +77,7 @@ class _FileCheck:
         else:
             if header is None:
                 self._problem(0, self._size, "it is cut off before its first block")
+        self._continues = bool(header and header.follows(last.get(header.recording_id)))
         self._report.sealed &= header is not None and self._check_blocks(header)
         return header
 
@@ -101,10 +105,13 @@ class _FileCheck:
 
     def _take(self, found: Block | Unsound) -> None:
         if isinstance(found, Unsound):
+            if found.excused:
+                return
             what = "are damaged" if found.end < self._size else "are damaged or cut off"
             self._problem(found.start, found.end, f"bytes {found.start} to {found.end} {what}")
             return
         self._closed = found.type == Type.END
+        self._report.crashed |= found.type == Type.CRASH
         if found.type in rec.STRUCTURE:
             return
         try:
@@ -113,7 +120,8 @@ class _FileCheck:
             self._problem(found.offset, found.end, f"the block at byte {found.offset}: {error}")
         else:
             self._entries += index.as_entries([entry]).tobytes()
-            self._report.samples += entry.count if found.type == Type.SAMPLES else 0
+            repeated = self._continues and found.flags & rec.BlockFlag.CARRIED
+            self._report.samples += entry.count * (found.type == Type.SAMPLES and not repeated)
 
     def _check_index(self) -> None:
         found = np.frombuffer(self._entries, rec.ENTRY)

@@ -5,54 +5,39 @@ import copy
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy as np
-
-from sensorloop.batch import ARRIVAL, COLUMNS, PUBLISH, TIME, Batch, interleave
+from sensorloop.batch import Batch
 from sensorloop.channel import CLOCKS, Channel
-from sensorloop.errors import ConflictError, Error, InvalidError, StorageError, file_errors
+from sensorloop.errors import ConflictError, Error, InvalidError, StorageError
 from sensorloop.payload import as_time
 from sensorloop.rec import annotations
-from sensorloop.rec.disk import Appender
-from sensorloop.rec.file_builder import FileBuilder
-from sensorloop.rec.format import MAX_BLOCK_SAMPLES, NO_CHANNEL, SYNC_SOURCES, Type
-from sensorloop.rec.seal import Sealer
-from sensorloop.rec.shield import Shield
-from sensorloop.sender import BATCH_BYTES, LARGE_BYTES, Sender, Sink
+from sensorloop.rec.annotations import Place
+from sensorloop.rec.content import Content
+from sensorloop.rec.file_builder import checked_sync_source
+from sensorloop.rec.files import Files, Listener, Plan, prepare
+from sensorloop.rec.format import Type
+from sensorloop.rec.keys import checked_key
+from sensorloop.rec.mapped import as_path
+from sensorloop.rec.threads import Shield
+from sensorloop.sender import Sender, Sink, UnlimitedSender
 
 T = TypeVar("T")
 
 FLUSH_SECONDS = 0.5
-
-
-@dataclass
-class _Track:
-    """A channel in the file, and its small samples that are being gathered into one block."""
-
-    channel: Channel
-    number: int
-    rows: bytearray = field(default_factory=bytearray)
-    payloads: bytearray = field(default_factory=bytearray)
-    last_time_ns: int = 0
-
-
-class _FileSender(Sender):
-    def wait_for_credit(self) -> None:
-        if self.error:
-            raise copy.copy(self.error)
+LEAST_FLUSH_SECONDS, MOST_FLUSH_SECONDS = 0.01, 1.0
 
 
 class Writer(Sink):
-    """Writes one ADAS-REC file. Any thread may call it.
+    """Writes an ADAS-REC file, or a folder of segments. Any thread may call it.
 
-    What was sent is on its way to the disk within half a second, and there when `flush` returns.
-    A file that is never closed can be read all the same.
+    What was sent is on its way to the disk within `flush_seconds`, and there when `flush` returns.
+    A file that is never closed can be read all the same. When the disk is full or fails, the
+    recording ends there, and every later call raises the `StorageError`.
     """
 
     def __init__(
@@ -61,82 +46,87 @@ class Writer(Sink):
         seal: bool = True,
         *,
         overwrite: bool = False,
+        append: bool = False,
+        compress: bool = False,
+        key: bytes | None = None,
+        segment_bytes: float | None = None,
+        segment_seconds: float | None = None,
+        flush_seconds: float = FLUSH_SECONDS,
+        min_free_bytes: int | None = None,
         sync_source: str = "internal",
-        recording_id: bytes = b"",
-        segment: int = 0,
+        on_segment: Listener | None = None,
     ) -> None:
-        """`seal` stores the file's SHA-256 at the close. The last two make it part of a folder."""
+        """`seal` stores each file's SHA-256, and a `key` encrypts.
+
+        With `segment_bytes` or `segment_seconds`, `path` is a folder, and `append` goes on after
+        the segments that it has. `min_free_bytes` is by default 1 GB, or 5% of a smaller disk.
+        """
         super().__init__()
-        if sync_source not in SYNC_SOURCES:
-            raise InvalidError(
-                f"sync_source is one of {', '.join(SYNC_SOURCES)}, not {sync_source!r}"
-            )
-        self.path = Path(path)
-        if overwrite:
-            # Never truncated: a reader may have it mapped.
-            with file_errors(path):
-                self.path.unlink(missing_ok=True)
-        self._out = Appender(self.path)
+        self.path = as_path(path)
+        self._flush_seconds = _checked_interval(flush_seconds)
+        checked_sync_source(sync_source)
+        plan = Plan(
+            seal, compress, checked_key(key), segment_bytes, segment_seconds, min_free_bytes
+        )
+        first, last = prepare(self.path, plan, overwrite, append)
+        self._files = Files(self.path, plan, first._replace(sync_source=sync_source), on_segment)
+        self._content = Content(self._files, plan.segmented, sync_source)
+        self._segmented = plan.segmented
         self._shield, self._pid = Shield(), os.getpid()
-        self._sealer = Sealer(self._out) if seal else None
-        self._file = FileBuilder(self._out, SYNC_SOURCES.index(sync_source), recording_id, segment)
         self._senders: dict[str, Sender] = {}
-        self._tracks: dict[str, _Track] = {}
-        self._arrivals = 0
-        self._latched_clocks: dict[str, tuple[int, int]] = {}
         self._error: Error | None = None
-        self._closed = threading.Event()
+        self._ended = threading.Event()
+        self._closed = False
+        if last:
+            # What is damaged there stays where it is.
+            with suppress(Error):
+                self._content.inherit(last)
         threading.Thread(target=self._keep_flushing, name="sensorloop-flush", daemon=True).start()
         atexit.register(self.close)
 
+    @property
+    def durable(self) -> int:
+        """How many of the samples, from the first on, are on the disk."""
+        self._files.outstanding()
+        return self._files.durable
+
+    @property
+    def written_bytes(self) -> int:
+        """What its files have been given."""
+        return self._files.written_bytes
+
+    @property
+    def seal_backlog(self) -> int:
+        """The bytes that are on the disk, and that the seal has yet to read."""
+        return self._files.sealer.backlog if self._files.sealer else 0
+
     def channel(self, channel: str | Channel, **fields: Any) -> Sender:
         """Adds a channel, at any time, given by its name and the fields of `Channel`."""
-        channel = Channel.of(channel, **fields)
-        with self.lock:
-            self._check()
-            if (first := self._senders.get(channel.name)) and not first.error:
-                raise ConflictError(f"{self.path} already has a sender for {channel.name}")
+        described = Channel.of(channel, **fields)
+
+        def add() -> Sender:
+            if (first := self._senders.get(described.name)) and not first.error:
+                raise ConflictError(f"{self.path} already has a sender for {described.name}")
             if first:
                 self.dispatch()
-            self._shield.run(partial(self._track, channel))
-            sender = self._senders[channel.name] = _FileSender(channel, self, credit=1 << 62)
+            self._content.track(described)
+            sender = self._senders[described.name] = UnlimitedSender(described, self)
             return sender
 
-    def write(self, batches: Sequence[Batch]) -> None:
-        """Stores batches that arrived together, with their own sequence numbers and times."""
-
-        def store() -> None:
-            self.dispatch()
-            self._store(batches)
-
-        self._do(store)
-
-    def gap(self, channel: Channel, count: int) -> None:
-        """Notes that `count` samples were lost after the channel's last one."""
-
-        def note() -> None:
-            self.dispatch()
-            track = self._track(channel)
-            self._file.gap(track.number, count, track.last_time_ns)
-
-        self._do(note)
-
-    def interruption(self) -> None:
-        """Notes that samples may have been lost by now, of which nobody knows the number."""
-        self._do(lambda: self._file.gap(NO_CHANNEL, 0, time.time_ns()))
+        return self._do(add, dispatch=False)
 
     def mark(self, name: str, host_time_ns: int | None = None, **details: Any) -> None:
         """Notes an event, which by default is now. `details` are anything that JSON can hold."""
-        at = time.time_ns() if host_time_ns is None else as_time("host_time_ns", host_time_ns)
-        body = annotations.mark_body(name, details, None)
-        self._do(lambda: self._file.annotation(Type.MARK, at, body))
+        self.place_mark(name, details, host_time_ns)
 
-    def attach(
-        self, name: str, content: bytes, media_type: str = "application/octet-stream"
-    ) -> None:
+    def attach(self, name: str, content: bytes, media_type: str = annotations.ANY_CONTENT) -> None:
         """Stores a file with the samples, such as a DBC."""
         body = annotations.attachment_body(name, media_type, content)
-        self._do(lambda: self._file.annotation(Type.ATTACHMENT, time.time_ns(), body))
+        self._do(partial(self._content.attach, body))
+
+    def tag(self, tags: Mapping[str, str | None]) -> None:
+        """Sets tags, and removes those that are None."""
+        self._do(partial(self._content.tag, tags))
 
     def relate_clock(self, clock: str, time_ns: int, host_ns: int) -> None:
         """Says, before the clock's first sample, that it read `time_ns` at the host's `host_ns`.
@@ -145,23 +135,28 @@ class Writer(Sink):
         """
         if clock not in CLOCKS:
             raise InvalidError(f"unknown clock {clock!r}; choose from {', '.join(CLOCKS)}")
-        readings = as_time("time_ns", time_ns), as_time("host_ns", host_ns)
-        self._do(lambda: self._file.relate_clock(clock, *readings))
+        reading = as_time("time_ns", time_ns), as_time("host_ns", host_ns)
+        self._do(partial(self._content.relate_clock, clock, reading), dispatch=False)
 
     def flush(self) -> None:
         """Returns when all that was sent is on the disk."""
-        self._do(self._flush).wait()
-        self._out.check()
+        self._do(self._content.flush)
+        _await(self._files.outstanding())
 
     def close(self) -> None:
         """Writes the index and the seal."""
+        if self._closed or os.getpid() != self._pid:
+            return
         with self.lock:
-            if not self._closed.is_set() and os.getpid() == self._pid:
-                try:
-                    self._shield.run(self._finish)
-                finally:
-                    if self._closed.is_set():
-                        self._shield.close()
+            if not self._ended.is_set():
+                self._shield.run(self._finish)
+        wait(outstanding := self._files.outstanding(seals=True))
+        self._closed = True
+        atexit.unregister(self.close)
+        self._shield.close()
+        if isinstance(self._error, StorageError):
+            raise copy.copy(self._error)
+        _await(outstanding)
 
     def __enter__(self) -> Self:
         return self
@@ -169,113 +164,129 @@ class Writer(Sink):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    # What follows is for recorders, which store what others have sent.
+
+    def declare(self, channels: Iterable[Channel]) -> None:
+        """Describes channels ahead of their samples, so that one that stays silent shows."""
+        self._do(lambda: [self._content.track(channel) for channel in channels])
+
+    def write(self, batches: Sequence[Batch]) -> None:
+        """Stores batches that arrived together, with their own sequence numbers and times."""
+        self._do(partial(self._store, batches))
+
+    def gap(self, channel: Channel, count: int) -> None:
+        """Notes that `count` samples were lost after the channel's last one."""
+        self._do(partial(self._content.gap, channel, count))
+
+    def interruption(self) -> None:
+        """Notes that samples may have been lost by now, of which nobody knows the number."""
+        self._do(partial(self._content.gap, None, 0))
+
+    def place_mark(
+        self,
+        name: str,
+        details: Mapping[str, Any],
+        host_time_ns: int | None = None,
+        place: Place | None = None,
+    ) -> None:
+        """As `mark`. A `place` is a clock, and what that read at the event."""
+        at = time.time_ns() if host_time_ns is None else as_time("host_time_ns", host_time_ns)
+
+        def store() -> None:
+            where = place or (self._content.place(at) if host_time_ns is None else None)
+            self._content.annotate(Type.MARK, at, annotations.mark_body(name, details, where))
+
+        self._do(store)
+
+    def note(self, kind: str, fields: Mapping[str, Any]) -> None:
+        """Stores something about the recording itself, which stays readable without a key."""
+        body = annotations.note_body(kind, fields)
+        self._do(partial(self._content.annotate, Type.NOTE, time.time_ns(), body))
+
+    def claim_sync(self, source: str) -> None:
+        """Sets the `sync_source` of the segments to come."""
+        self._content.sync_source = checked_sync_source(source)
+
+    def rotate(self) -> None:
+        """Goes on in a new segment."""
+        if not self._segmented:
+            raise InvalidError(f"{self.path} is one file, and has no segments")
+        self._do(self._content.rotate)
+
     def dispatch(self, batches: Sequence[tuple[Sender, Batch]] = ()) -> None:
-        self._shield.run(partial(super().dispatch, batches))
+        self._guarded(partial(super().dispatch, batches))
 
     def emit(self, group: list[tuple[Sender, Batch]]) -> None:
         batches = [batch for _, batch in group]
         group.clear()
         self._store(batches)
 
-    def _do(self, work: Callable[[], T]) -> T:
-        with self.lock:
-            self._check()
-            return self._shield.run(work)
+    def _store(self, batches: Sequence[Batch]) -> None:
+        if batches := [batch for batch in batches if len(batch.rows)]:
+            self._content.store(batches, may_rotate=not self._error)
+            if self.eager:
+                # The first sample goes out at once, so that the file opens from then on.
+                self.eager = False
+                self._content.flush()
 
-    def _flush(self) -> threading.Event:
-        self._write_all()
-        return self._file.flush()
+    def _do(self, work: Callable[[], T], dispatch: bool = True) -> T:
+        with self.lock:
+            if self._error:
+                raise copy.copy(self._error)
+            if dispatch and self.waiting:
+                self.dispatch()
+            return self._guarded(work)
+
+    def _guarded(self, work: Callable[[], T]) -> T:
+        """Runs `work` whole, and ends the recording if the disk refuses it."""
+
+        def run() -> T:
+            try:
+                return work()
+            except StorageError as error:
+                self._end(error)
+                raise
+
+        return self._shield.run(run)
 
     def _finish(self) -> None:
-        with ExitStack() as resources:
-            self._closed.set()
-            atexit.unregister(self.close)
-            resources.callback(self._fail, InvalidError(f"{self.path} is closed"))
-            resources.callback(self._out.close)
-            if self._sealer:
-                resources.callback(self._sealer.close)
-            self._check()
-            self._write_all()
-            for clock, readings in self._latched_clocks.items():
-                self._file.relate_clock(clock, *readings)
-            self._file.finish().wait()
-            self._out.check()
-            if self._sealer:
-                self._sealer.seal()
+        with suppress(StorageError):
+            self._refuse(InvalidError(f"{self.path} is closed"))
+            self.dispatch()
+        self._end(None)
 
-    def _store(self, batches: Sequence[Batch]) -> None:
-        if not (batches := [batch for batch in batches if len(batch.rows)]):
-            return
-        arrivals = np.arange(sum(len(batch.rows) for batch in batches)) + self._arrivals
-        self._arrivals += len(arrivals)
-        if len(batches) > 1:
-            arrivals[interleave(batches)] = arrivals.copy()
-        tracks = [self._track(batch.channel) for batch in batches]
-        start = 0
-        for track, batch in zip(tracks, batches, strict=True):
-            batch.rows[:, ARRIVAL] = arrivals[start : start + len(batch.rows)]
-            start += len(batch.rows)
-            readings = batch.rows.item(TIME), batch.rows.item(PUBLISH)
-            if track.channel.latched:
-                # It may be from long before, so it relates only a clock that has nothing else.
-                self._latched_clocks.setdefault(track.channel.clock, readings)
-            else:
-                self._file.relate_clock(track.channel.clock, *readings)
-            self._add(track, batch)
-        if self.eager:
-            # The first sample goes out at once, so that the file opens from then on.
-            self.eager = False
-            self._flush()
-
-    def _add(self, track: _Track, batch: Batch) -> None:
-        payloads = batch.payloads()
-        track.last_time_ns = batch.rows.item(-1, TIME)
-        if len(payloads) + batch.rows.nbytes < LARGE_BYTES:
-            track.rows += batch.rows.tobytes()
-            track.payloads += payloads
-            if len(track.rows) + len(track.payloads) >= BATCH_BYTES:
-                self._write_gathered(track)
-            return
-        self._write_gathered(track)
-        for start in range(0, len(batch.rows), MAX_BLOCK_SAMPLES):
-            part = batch.take(slice(start, start + MAX_BLOCK_SAMPLES))
-            self._file.samples(track.number, part.rows, part.payloads())
-
-    def _track(self, channel: Channel) -> _Track:
-        track = self._tracks.get(channel.name)
-        if track is None or (track.channel is not channel and track.channel != channel):
-            if track:
-                self._write_gathered(track)
-            track = self._tracks[channel.name] = _Track(channel, self._file.add_channel(channel))
-        track.channel = channel
-        return track
-
-    def _write_gathered(self, track: _Track) -> None:
-        if track.rows:
-            rows = np.frombuffer(track.rows, np.int64).reshape(-1, COLUMNS)
-            payloads, track.rows, track.payloads = track.payloads, bytearray(), bytearray()
-            self._file.samples(track.number, rows, memoryview(payloads))
-
-    def _write_all(self) -> None:
-        self.dispatch()
-        for track in self._tracks.values():
-            self._write_gathered(track)
-
-    def _check(self) -> None:
-        if self._error:
-            raise copy.copy(self._error)
-
-    def _fail(self, error: Error) -> None:
-        self._error = self._error or error
+    def _refuse(self, error: Error) -> None:
+        self._error = error
         for sender in self._senders.values():
             sender.fail(error)
 
+    def _end(self, cause: StorageError | None) -> None:
+        if not self._ended.is_set():
+            self._ended.set()
+            if cause:
+                self._refuse(cause)
+            # A disk that has failed says so again to whoever waits for the file.
+            with suppress(StorageError):
+                self._content.finish(str(cause or ""))
+
     def _keep_flushing(self) -> None:
-        try:
-            while not self._closed.wait(FLUSH_SECONDS):
-                self.flush()
-        except StorageError as error:
-            with self.lock:
-                self._fail(error)
-        except Error:
-            return
+        def flush() -> None:
+            _await([done for done in self._files.outstanding(seals=True) if done.done()])
+            self._content.flush()
+
+        with suppress(Error):
+            while not self._ended.wait(self._flush_seconds):
+                self._do(flush)
+
+
+def _checked_interval(seconds: float) -> float:
+    if isinstance(seconds, int | float) and LEAST_FLUSH_SECONDS <= seconds <= MOST_FLUSH_SECONDS:
+        return seconds
+    bounds = f"{LEAST_FLUSH_SECONDS} to {MOST_FLUSH_SECONDS:g}"
+    raise InvalidError(f"flush_seconds is from {bounds}, not {seconds!r:.60}")
+
+
+def _await(work: Iterable[Future[None]]) -> None:
+    for done in work:
+        if error := done.exception():
+            raise copy.copy(error)

@@ -22,15 +22,93 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from sensorloop.v1 import channel_pb2 as sensorloop_dot_v1_dot_channel__pb2
+from sensorloop.v1 import sample_pb2 as sensorloop_dot_v1_dot_sample__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csensorloop/v1/recorder.proto\x12\rsensorloop.v1\"\x1d\n\tRecordJob\x12\x10\n\x08\x63hannels\x18\x01 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csensorloop/v1/recorder.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/channel.proto\x1a\x1asensorloop/v1/sample.proto\"\xc1\x02\n\tRecordJob\x12\x10\n\x08\x63hannels\x18\x01 \x03(\t\x12\x30\n\x04tags\x18\x02 \x03(\x0b\x32\".sensorloop.v1.RecordJob.TagsEntry\x12\x10\n\x08\x63ompress\x18\x03 \x01(\x08\x12\x0f\n\x07\x65ncrypt\x18\x04 \x01(\x08\x12\x12\n\nsegment_gb\x18\x05 \x01(\x01\x12\x17\n\x0fsegment_seconds\x18\x06 \x01(\x01\x12+\n\x04ring\x18\x07 \x01(\x0b\x32\x1d.sensorloop.v1.RecordJob.Ring\x12\x0f\n\x07mark_on\x18\x08 \x03(\t\x1a\x35\n\x04Ring\x12\x16\n\x0e\x62\x65\x66ore_seconds\x18\x01 \x01(\x01\x12\x15\n\rafter_seconds\x18\x02 \x01(\x01\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"g\n\x04Mark\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x0chost_time_ns\x18\x02 \x01(\x10H\x00\x88\x01\x01\x12\x0f\n\x07time_ns\x18\x03 \x01(\x10\x12\x14\n\x0c\x64\x65tails_json\x18\x04 \x01(\tB\x0f\n\r_host_time_ns\"M\n\nAttachment\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\xd8\x01\n\x0b\x41nnotations\x12\"\n\x05marks\x18\x01 \x03(\x0b\x32\x13.sensorloop.v1.Mark\x12\x32\n\x04tags\x18\x02 \x03(\x0b\x32$.sensorloop.v1.Annotations.TagsEntry\x12\x14\n\x0cremoved_tags\x18\x03 \x03(\t\x12.\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x19.sensorloop.v1.Attachment\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa8\x01\n\x0c\x43hannelClock\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x11\n\toffset_ns\x18\x02 \x01(\x10\x12\x16\n\tdrift_ppm\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tjitter_ns\x18\x04 \x01(\x01\x12\x0c\n\x04gaps\x18\x05 \x01(\x04\x12\x1b\n\x13longest_interval_ns\x18\x06 \x01(\x10\x12\x10\n\x08\x64rifting\x18\x07 \x01(\x08\x42\x0c\n\n_drift_ppm\"\xa3\x02\n\tHostClock\x12\x13\n\x0bsync_source\x18\x01 \x01(\t\x12\x1b\n\x13kernel_synchronized\x18\x02 \x01(\x08\x12\x1b\n\x13kernel_max_error_ns\x18\x03 \x01(\x10\x12\x30\n\x07sources\x18\x04 \x03(\x0b\x32\x1f.sensorloop.v1.HostClock.Source\x1a\x94\x01\n\x06Source\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12\x16\n\toffset_ns\x18\x03 \x01(\x10H\x00\x88\x01\x01\x12\x16\n\tspread_ns\x18\x04 \x01(\x10H\x01\x88\x01\x01\x12\x0f\n\x07\x66lagged\x18\x05 \x01(\x08\x12\x0f\n\x07problem\x18\x06 \x01(\tB\x0c\n\n_offset_nsB\x0c\n\n_spread_ns\"d\n\x0b\x43lockHealth\x12&\n\x04host\x18\x01 \x01(\x0b\x32\x18.sensorloop.v1.HostClock\x12-\n\x08\x63hannels\x18\x02 \x03(\x0b\x32\x1b.sensorloop.v1.ChannelClock\"\xb8\x06\n\rRecordingInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x15\n\rstart_time_ns\x18\x02 \x01(\x10\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x10\n\x08segments\x18\x05 \x01(\r\x12\x0f\n\x07samples\x18\x06 \x01(\x04\x12\x0e\n\x06missed\x18\x07 \x01(\x04\x12\x15\n\rinterruptions\x18\x08 \x01(\r\x12\x0e\n\x06\x61\x63tive\x18\t \x01(\x08\x12\x0e\n\x06\x63losed\x18\n \x01(\x08\x12\x0e\n\x06sealed\x18\x0b \x01(\x08\x12\x0f\n\x07\x63rashed\x18\x0c \x01(\x08\x12\x12\n\ncompressed\x18\r \x01(\x08\x12\x11\n\tencrypted\x18\x0e \x01(\x08\x12\x13\n\x0bsync_source\x18\x0f \x01(\t\x12\x34\n\x04tags\x18\x10 \x03(\x0b\x32&.sensorloop.v1.RecordingInfo.TagsEntry\x12\x12\n\nmark_count\x18\x11 \x01(\r\x12\x0f\n\x07problem\x18\x12 \x01(\t\x12\r\n\x05seals\x18\x13 \x03(\t\x12:\n\x08\x63hannels\x18\x14 \x03(\x0b\x32(.sensorloop.v1.RecordingInfo.ChannelInfo\x12\"\n\x05marks\x18\x15 \x03(\x0b\x32\x13.sensorloop.v1.Mark\x12.\n\x0b\x61ttachments\x18\x16 \x03(\x0b\x32\x19.sensorloop.v1.Attachment\x12\x30\n\x0c\x63lock_health\x18\x17 \x01(\x0b\x32\x1a.sensorloop.v1.ClockHealth\x12\x10\n\x08\x66irst_ns\x18\x18 \x01(\x10\x1a\xb0\x01\n\x0b\x43hannelInfo\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x15\n\rpayload_bytes\x18\x03 \x01(\x04\x12\x0e\n\x06missed\x18\x04 \x01(\x04\x12\x15\n\x08start_ns\x18\x05 \x01(\x10H\x00\x88\x01\x01\x12\x13\n\x06\x65nd_ns\x18\x06 \x01(\x10H\x01\x88\x01\x01\x42\x0b\n\t_start_nsB\t\n\x07_end_ns\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcb\x02\n\rRecordRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x08settings\x18\x02 \x01(\x0b\x32\x18.sensorloop.v1.RecordJob\x12<\n\x08\x63hannels\x18\x03 \x03(\x0b\x32*.sensorloop.v1.RecordRequest.ChannelsEntry\x12+\n\x07\x62\x61tches\x18\x04 \x03(\x0b\x32\x1a.sensorloop.v1.SampleBatch\x12/\n\x0b\x61nnotations\x18\x05 \x01(\x0b\x32\x1a.sensorloop.v1.Annotations\x12\r\n\x05\x66lush\x18\x06 \x01(\x08\x12\x0c\n\x04last\x18\x07 \x01(\x08\x1aG\n\rChannelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.sensorloop.v1.Channel:\x02\x38\x01\":\n\x0eRecordResponse\x12\x0f\n\x07handled\x18\x01 \x01(\x04\x12\x17\n\x0f\x64urable_samples\x18\x02 \x01(\x04\"\x82\x01\n\x15ListRecordingsRequest\x12<\n\x04tags\x18\x01 \x03(\x0b\x32..sensorloop.v1.ListRecordingsRequest.TagsEntry\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"J\n\x16ListRecordingsResponse\x12\x30\n\nrecordings\x18\x01 \x03(\x0b\x32\x1c.sensorloop.v1.RecordingInfo\"(\n\x18\x44\x65scribeRecordingRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"L\n\x19\x44\x65scribeRecordingResponse\x12/\n\trecording\x18\x01 \x01(\x0b\x32\x1c.sensorloop.v1.RecordingInfo\"(\n\x18\x44ownloadRecordingRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"L\n\x19\x44ownloadRecordingResponse\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x04\"&\n\x16\x44\x65leteRecordingRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x19\n\x17\x44\x65leteRecordingResponse\"Y\n\x18\x41nnotateRecordingRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12/\n\x0b\x61nnotations\x18\x02 \x01(\x0b\x32\x1a.sensorloop.v1.Annotations\")\n\x19\x41nnotateRecordingResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\"%\n\x15\x46lushRecordingRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"1\n\x16\x46lushRecordingResponse\x12\x17\n\x0f\x64urable_samples\x18\x01 \x01(\x04\"\x1a\n\x18GetRecorderStatusRequest\"\xf1\x02\n\x19GetRecorderStatusResponse\x12\x12\n\nfree_bytes\x18\x01 \x01(\x04\x12\x13\n\x0b\x66loor_bytes\x18\x02 \x01(\x04\x12\x15\n\rflush_seconds\x18\x03 \x01(\x01\x12\x1a\n\x12seal_backlog_bytes\x18\x04 \x01(\x04\x12,\n\nhost_clock\x18\x05 \x01(\x0b\x32\x18.sensorloop.v1.HostClock\x12\x43\n\nrecordings\x18\x06 \x03(\x0b\x32/.sensorloop.v1.GetRecorderStatusResponse.Active\x1a\x84\x01\n\x06\x41\x63tive\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x17\n\x0f\x64urable_samples\x18\x03 \x01(\x04\x12\x15\n\rwritten_bytes\x18\x04 \x01(\x04\x12+\n\x06\x63locks\x18\x05 \x03(\x0b\x32\x1b.sensorloop.v1.ChannelClock2\x9e\x06\n\x0fRecorderService\x12I\n\x06Record\x12\x1c.sensorloop.v1.RecordRequest\x1a\x1d.sensorloop.v1.RecordResponse(\x01\x30\x01\x12]\n\x0eListRecordings\x12$.sensorloop.v1.ListRecordingsRequest\x1a%.sensorloop.v1.ListRecordingsResponse\x12\x66\n\x11\x44\x65scribeRecording\x12\'.sensorloop.v1.DescribeRecordingRequest\x1a(.sensorloop.v1.DescribeRecordingResponse\x12h\n\x11\x44ownloadRecording\x12\'.sensorloop.v1.DownloadRecordingRequest\x1a(.sensorloop.v1.DownloadRecordingResponse0\x01\x12`\n\x0f\x44\x65leteRecording\x12%.sensorloop.v1.DeleteRecordingRequest\x1a&.sensorloop.v1.DeleteRecordingResponse\x12\x66\n\x11\x41nnotateRecording\x12\'.sensorloop.v1.AnnotateRecordingRequest\x1a(.sensorloop.v1.AnnotateRecordingResponse\x12]\n\x0e\x46lushRecording\x12$.sensorloop.v1.FlushRecordingRequest\x1a%.sensorloop.v1.FlushRecordingResponse\x12\x66\n\x11GetRecorderStatus\x12\'.sensorloop.v1.GetRecorderStatusRequest\x1a(.sensorloop.v1.GetRecorderStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensorloop.v1.recorder_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RECORDJOB']._serialized_start=47
-  _globals['_RECORDJOB']._serialized_end=76
+  _globals['_RECORDJOB_TAGSENTRY']._loaded_options = None
+  _globals['_RECORDJOB_TAGSENTRY']._serialized_options = b'8\001'
+  _globals['_ANNOTATIONS_TAGSENTRY']._loaded_options = None
+  _globals['_ANNOTATIONS_TAGSENTRY']._serialized_options = b'8\001'
+  _globals['_RECORDINGINFO_TAGSENTRY']._loaded_options = None
+  _globals['_RECORDINGINFO_TAGSENTRY']._serialized_options = b'8\001'
+  _globals['_RECORDREQUEST_CHANNELSENTRY']._loaded_options = None
+  _globals['_RECORDREQUEST_CHANNELSENTRY']._serialized_options = b'8\001'
+  _globals['_LISTRECORDINGSREQUEST_TAGSENTRY']._loaded_options = None
+  _globals['_LISTRECORDINGSREQUEST_TAGSENTRY']._serialized_options = b'8\001'
+  _globals['_RECORDJOB']._serialized_start=105
+  _globals['_RECORDJOB']._serialized_end=426
+  _globals['_RECORDJOB_RING']._serialized_start=328
+  _globals['_RECORDJOB_RING']._serialized_end=381
+  _globals['_RECORDJOB_TAGSENTRY']._serialized_start=383
+  _globals['_RECORDJOB_TAGSENTRY']._serialized_end=426
+  _globals['_MARK']._serialized_start=428
+  _globals['_MARK']._serialized_end=531
+  _globals['_ATTACHMENT']._serialized_start=533
+  _globals['_ATTACHMENT']._serialized_end=610
+  _globals['_ANNOTATIONS']._serialized_start=613
+  _globals['_ANNOTATIONS']._serialized_end=829
+  _globals['_ANNOTATIONS_TAGSENTRY']._serialized_start=383
+  _globals['_ANNOTATIONS_TAGSENTRY']._serialized_end=426
+  _globals['_CHANNELCLOCK']._serialized_start=832
+  _globals['_CHANNELCLOCK']._serialized_end=1000
+  _globals['_HOSTCLOCK']._serialized_start=1003
+  _globals['_HOSTCLOCK']._serialized_end=1294
+  _globals['_HOSTCLOCK_SOURCE']._serialized_start=1146
+  _globals['_HOSTCLOCK_SOURCE']._serialized_end=1294
+  _globals['_CLOCKHEALTH']._serialized_start=1296
+  _globals['_CLOCKHEALTH']._serialized_end=1396
+  _globals['_RECORDINGINFO']._serialized_start=1399
+  _globals['_RECORDINGINFO']._serialized_end=2223
+  _globals['_RECORDINGINFO_CHANNELINFO']._serialized_start=2002
+  _globals['_RECORDINGINFO_CHANNELINFO']._serialized_end=2178
+  _globals['_RECORDINGINFO_TAGSENTRY']._serialized_start=383
+  _globals['_RECORDINGINFO_TAGSENTRY']._serialized_end=426
+  _globals['_RECORDREQUEST']._serialized_start=2226
+  _globals['_RECORDREQUEST']._serialized_end=2557
+  _globals['_RECORDREQUEST_CHANNELSENTRY']._serialized_start=2486
+  _globals['_RECORDREQUEST_CHANNELSENTRY']._serialized_end=2557
+  _globals['_RECORDRESPONSE']._serialized_start=2559
+  _globals['_RECORDRESPONSE']._serialized_end=2617
+  _globals['_LISTRECORDINGSREQUEST']._serialized_start=2620
+  _globals['_LISTRECORDINGSREQUEST']._serialized_end=2750
+  _globals['_LISTRECORDINGSREQUEST_TAGSENTRY']._serialized_start=383
+  _globals['_LISTRECORDINGSREQUEST_TAGSENTRY']._serialized_end=426
+  _globals['_LISTRECORDINGSRESPONSE']._serialized_start=2752
+  _globals['_LISTRECORDINGSRESPONSE']._serialized_end=2826
+  _globals['_DESCRIBERECORDINGREQUEST']._serialized_start=2828
+  _globals['_DESCRIBERECORDINGREQUEST']._serialized_end=2868
+  _globals['_DESCRIBERECORDINGRESPONSE']._serialized_start=2870
+  _globals['_DESCRIBERECORDINGRESPONSE']._serialized_end=2946
+  _globals['_DOWNLOADRECORDINGREQUEST']._serialized_start=2948
+  _globals['_DOWNLOADRECORDINGREQUEST']._serialized_end=2988
+  _globals['_DOWNLOADRECORDINGRESPONSE']._serialized_start=2990
+  _globals['_DOWNLOADRECORDINGRESPONSE']._serialized_end=3066
+  _globals['_DELETERECORDINGREQUEST']._serialized_start=3068
+  _globals['_DELETERECORDINGREQUEST']._serialized_end=3106
+  _globals['_DELETERECORDINGRESPONSE']._serialized_start=3108
+  _globals['_DELETERECORDINGRESPONSE']._serialized_end=3133
+  _globals['_ANNOTATERECORDINGREQUEST']._serialized_start=3135
+  _globals['_ANNOTATERECORDINGREQUEST']._serialized_end=3224
+  _globals['_ANNOTATERECORDINGRESPONSE']._serialized_start=3226
+  _globals['_ANNOTATERECORDINGRESPONSE']._serialized_end=3267
+  _globals['_FLUSHRECORDINGREQUEST']._serialized_start=3269
+  _globals['_FLUSHRECORDINGREQUEST']._serialized_end=3306
+  _globals['_FLUSHRECORDINGRESPONSE']._serialized_start=3308
+  _globals['_FLUSHRECORDINGRESPONSE']._serialized_end=3357
+  _globals['_GETRECORDERSTATUSREQUEST']._serialized_start=3359
+  _globals['_GETRECORDERSTATUSREQUEST']._serialized_end=3385
+  _globals['_GETRECORDERSTATUSRESPONSE']._serialized_start=3388
+  _globals['_GETRECORDERSTATUSRESPONSE']._serialized_end=3757
+  _globals['_GETRECORDERSTATUSRESPONSE_ACTIVE']._serialized_start=3625
+  _globals['_GETRECORDERSTATUSRESPONSE_ACTIVE']._serialized_end=3757
+  _globals['_RECORDERSERVICE']._serialized_start=3760
+  _globals['_RECORDERSERVICE']._serialized_end=4558
 # @@protoc_insertion_point(module_scope)

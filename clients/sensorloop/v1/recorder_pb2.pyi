@@ -7,6 +7,8 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from sensorloop.v1 import channel_pb2 as _channel_pb2
+from sensorloop.v1 import sample_pb2 as _sample_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -24,20 +26,1095 @@ class RecordJob(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Ring(_message.Message):
+        """Keeps only the recent past, and saves it at each mark as a recording JOB_NAME-DATE-TIME."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BEFORE_SECONDS_FIELD_NUMBER: _builtins.int
+        AFTER_SECONDS_FIELD_NUMBER: _builtins.int
+        before_seconds: _builtins.float
+        """How much is kept before a mark, at least. Above 0, and at most a day."""
+        after_seconds: _builtins.float
+        """How long saving goes on after the last mark."""
+        def __init__(
+            self,
+            *,
+            before_seconds: _builtins.float = ...,
+            after_seconds: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seconds", b"after_seconds", "before_seconds", b"before_seconds"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CHANNELS_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    COMPRESS_FIELD_NUMBER: _builtins.int
+    ENCRYPT_FIELD_NUMBER: _builtins.int
+    SEGMENT_GB_FIELD_NUMBER: _builtins.int
+    SEGMENT_SECONDS_FIELD_NUMBER: _builtins.int
+    RING_FIELD_NUMBER: _builtins.int
+    MARK_ON_FIELD_NUMBER: _builtins.int
+    compress: _builtins.bool
+    """True for zstd on each block."""
+    encrypt: _builtins.bool
+    """True for AES-GCM on each block, with the key in the service's environment."""
+    segment_gb: _builtins.float
+    """The size at which a new segment begins, in 10^9 bytes. 0: 16."""
+    segment_seconds: _builtins.float
+    """The age at which a new segment begins, on the host's clock. 0: none."""
     @_builtins.property
     def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Shell patterns for channel names. Empty: all."""
+
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Free text to find the recording by. The tag `keep` spares it from retention."""
+
+    @_builtins.property
+    def ring(self) -> Global___RecordJob.Ring:
+        """Absent: everything is kept."""
+
+    @_builtins.property
+    def mark_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Shell patterns for channels that are recorded too, and whose samples each set a mark, up to ten
+        a second.
+        """
 
     def __init__(
         self,
         *,
         channels: _abc.Iterable[_builtins.str] | None = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        compress: _builtins.bool = ...,
+        encrypt: _builtins.bool = ...,
+        segment_gb: _builtins.float = ...,
+        segment_seconds: _builtins.float = ...,
+        ring: Global___RecordJob.Ring | None = ...,
+        mark_on: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ring", b"ring"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "compress", b"compress", "encrypt", b"encrypt", "mark_on", b"mark_on", "ring", b"ring", "segment_gb", b"segment_gb", "segment_seconds", b"segment_seconds", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecordJob: _TypeAlias = RecordJob  # noqa: Y015
+
+@_typing.final
+class Mark(_message.Message):
+    """An event."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HOST_TIME_NS_FIELD_NUMBER: _builtins.int
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    DETAILS_JSON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """1 to 255 printable characters."""
+    host_time_ns: _builtins.int
+    """In ns since 1970. Absent in a request: now."""
+    time_ns: _builtins.int
+    """Its place on the recording's timeline. Ignored in a request."""
+    details_json: _builtins.str
+    """A JSON object of up to 64 KiB, or empty."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        host_time_ns: _builtins.int | None = ...,
+        time_ns: _builtins.int = ...,
+        details_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_host_time_ns", b"_host_time_ns", "host_time_ns", b"host_time_ns"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host_time_ns", b"_host_time_ns", "details_json", b"details_json", "host_time_ns", b"host_time_ns", "name", b"name", "time_ns", b"time_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__host_time_ns: _TypeAlias = _typing.Literal["host_time_ns"]  # noqa: Y015
+    _WhichOneofArgType__host_time_ns: _TypeAlias = _typing.Literal["_host_time_ns", b"_host_time_ns"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__host_time_ns) -> _WhichOneofReturnType__host_time_ns | None: ...
+
+Global___Mark: _TypeAlias = Mark  # noqa: Y015
+
+@_typing.final
+class Attachment(_message.Message):
+    """A file that belongs to a recording, such as a DBC."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """1 to 255 printable characters."""
+    media_type: _builtins.str
+    """Empty: application/octet-stream."""
+    content: _builtins.bytes
+    """In a request only. A recording's attachments have up to 64 MiB together."""
+    size: _builtins.int
+    """The content's length. Ignored in a request."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        media_type: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "media_type", b"media_type", "name", b"name", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attachment: _TypeAlias = Attachment  # noqa: Y015
+
+@_typing.final
+class Annotations(_message.Message):
+    """What is added to a recording beside samples."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MARKS_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    REMOVED_TAGS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def marks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mark]:
+        """Events."""
+
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Tags to set."""
+
+    @_builtins.property
+    def removed_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of tags to remove."""
+
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]:
+        """Files."""
+
+    def __init__(
+        self,
+        *,
+        marks: _abc.Iterable[Global___Mark] | None = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        removed_tags: _abc.Iterable[_builtins.str] | None = ...,
+        attachments: _abc.Iterable[Global___Attachment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "marks", b"marks", "removed_tags", b"removed_tags", "tags", b"tags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Annotations: _TypeAlias = Annotations  # noqa: Y015
+
+@_typing.final
+class ChannelClock(_message.Message):
+    """A channel's clock against the host's, from its samples' times and their times of publication."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    OFFSET_NS_FIELD_NUMBER: _builtins.int
+    DRIFT_PPM_FIELD_NUMBER: _builtins.int
+    JITTER_NS_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
+    LONGEST_INTERVAL_NS_FIELD_NUMBER: _builtins.int
+    DRIFTING_FIELD_NUMBER: _builtins.int
+    channel: _builtins.str
+    """The channel's name."""
+    offset_ns: _builtins.int
+    """Host time less the channel's time, at its least over the last two seconds. It includes the
+    shortest delay, and the difference between the clocks' zeros.
+    """
+    drift_ppm: _builtins.float
+    """How much faster than the host's the clock runs, over the last minute. Absent: not known yet."""
+    jitter_ns: _builtins.float
+    """The standard deviation of the delay, over the last minute."""
+    gaps: _builtins.int
+    """How often two samples were more than 1.5 periods apart. The period is the declared one, or else
+    that of a channel which is seen to be regular.
+    """
+    longest_interval_ns: _builtins.int
+    """The longest time between two samples."""
+    drifting: _builtins.bool
+    """True once the drift has been over the limit by more than its own uncertainty."""
+    def __init__(
+        self,
+        *,
+        channel: _builtins.str = ...,
+        offset_ns: _builtins.int = ...,
+        drift_ppm: _builtins.float | None = ...,
+        jitter_ns: _builtins.float = ...,
+        gaps: _builtins.int = ...,
+        longest_interval_ns: _builtins.int = ...,
+        drifting: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_drift_ppm", b"_drift_ppm", "drift_ppm", b"drift_ppm"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift_ppm", b"_drift_ppm", "channel", b"channel", "drift_ppm", b"drift_ppm", "drifting", b"drifting", "gaps", b"gaps", "jitter_ns", b"jitter_ns", "longest_interval_ns", b"longest_interval_ns", "offset_ns", b"offset_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__drift_ppm: _TypeAlias = _typing.Literal["drift_ppm"]  # noqa: Y015
+    _WhichOneofArgType__drift_ppm: _TypeAlias = _typing.Literal["_drift_ppm", b"_drift_ppm"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drift_ppm) -> _WhichOneofReturnType__drift_ppm | None: ...
+
+Global___ChannelClock: _TypeAlias = ChannelClock  # noqa: Y015
+
+@_typing.final
+class HostClock(_message.Message):
+    """How well the host's clock is synchronised."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Source(_message.Message):
+        """Something that the host's clock can be measured against."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KIND_FIELD_NUMBER: _builtins.int
+        DEVICE_FIELD_NUMBER: _builtins.int
+        OFFSET_NS_FIELD_NUMBER: _builtins.int
+        SPREAD_NS_FIELD_NUMBER: _builtins.int
+        FLAGGED_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        kind: _builtins.str
+        """"pps" or "ptp"."""
+        device: _builtins.str
+        """For instance "pps0"."""
+        offset_ns: _builtins.int
+        """The mean of the latest measurements of the host's time less the source's, less whole seconds."""
+        spread_ns: _builtins.int
+        """The highest of those measurements less the lowest."""
+        flagged: _builtins.bool
+        """True when the offset or its spread is over its limit."""
+        problem: _builtins.str
+        """Why the host does not count as following it. Empty: it does."""
+        def __init__(
+            self,
+            *,
+            kind: _builtins.str = ...,
+            device: _builtins.str = ...,
+            offset_ns: _builtins.int | None = ...,
+            spread_ns: _builtins.int | None = ...,
+            flagged: _builtins.bool = ...,
+            problem: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_offset_ns", b"_offset_ns", "_spread_ns", b"_spread_ns", "offset_ns", b"offset_ns", "spread_ns", b"spread_ns"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset_ns", b"_offset_ns", "_spread_ns", b"_spread_ns", "device", b"device", "flagged", b"flagged", "kind", b"kind", "offset_ns", b"offset_ns", "problem", b"problem", "spread_ns", b"spread_ns"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__offset_ns: _TypeAlias = _typing.Literal["offset_ns"]  # noqa: Y015
+        _WhichOneofArgType__offset_ns: _TypeAlias = _typing.Literal["_offset_ns", b"_offset_ns"]  # noqa: Y015
+        _WhichOneofReturnType__spread_ns: _TypeAlias = _typing.Literal["spread_ns"]  # noqa: Y015
+        _WhichOneofArgType__spread_ns: _TypeAlias = _typing.Literal["_spread_ns", b"_spread_ns"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__offset_ns) -> _WhichOneofReturnType__offset_ns | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__spread_ns) -> _WhichOneofReturnType__spread_ns | None: ...
+
+    SYNC_SOURCE_FIELD_NUMBER: _builtins.int
+    KERNEL_SYNCHRONIZED_FIELD_NUMBER: _builtins.int
+    KERNEL_MAX_ERROR_NS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    sync_source: _builtins.str
+    """"gps" or "ptp" where measurements show that the host follows such a source; else "internal"."""
+    kernel_synchronized: _builtins.bool
+    """Whether a daemon has told the kernel that the clock is synchronised."""
+    kernel_max_error_ns: _builtins.int
+    """The kernel's bound on the clock's error."""
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostClock.Source]:
+        """All that the host has."""
+
+    def __init__(
+        self,
+        *,
+        sync_source: _builtins.str = ...,
+        kernel_synchronized: _builtins.bool = ...,
+        kernel_max_error_ns: _builtins.int = ...,
+        sources: _abc.Iterable[Global___HostClock.Source] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kernel_max_error_ns", b"kernel_max_error_ns", "kernel_synchronized", b"kernel_synchronized", "sources", b"sources", "sync_source", b"sync_source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostClock: _TypeAlias = HostClock  # noqa: Y015
+
+@_typing.final
+class ClockHealth(_message.Message):
+    """The clocks of a recording at one moment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def host(self) -> Global___HostClock:
+        """The host's."""
+
+    @_builtins.property
+    def channels(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelClock]:
+        """Those of the channels that are not latched."""
+
+    def __init__(
+        self,
+        *,
+        host: Global___HostClock | None = ...,
+        channels: _abc.Iterable[Global___ChannelClock] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["host", b"host"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "host", b"host"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClockHealth: _TypeAlias = ClockHealth  # noqa: Y015
+
+@_typing.final
+class RecordingInfo(_message.Message):
+    """What a recording holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ChannelInfo(_message.Message):
+        """One channel in it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CHANNEL_FIELD_NUMBER: _builtins.int
+        COUNT_FIELD_NUMBER: _builtins.int
+        PAYLOAD_BYTES_FIELD_NUMBER: _builtins.int
+        MISSED_FIELD_NUMBER: _builtins.int
+        START_NS_FIELD_NUMBER: _builtins.int
+        END_NS_FIELD_NUMBER: _builtins.int
+        count: _builtins.int
+        """Its samples."""
+        payload_bytes: _builtins.int
+        """Their payloads, in bytes, before any compression."""
+        missed: _builtins.int
+        """Samples that are known to be lost."""
+        start_ns: _builtins.int
+        """The earliest time, on the channel's clock."""
+        end_ns: _builtins.int
+        """The latest time."""
+        @_builtins.property
+        def channel(self) -> _channel_pb2.Channel:
+            """Its first description."""
+
+        def __init__(
+            self,
+            *,
+            channel: _channel_pb2.Channel | None = ...,
+            count: _builtins.int = ...,
+            payload_bytes: _builtins.int = ...,
+            missed: _builtins.int = ...,
+            start_ns: _builtins.int | None = ...,
+            end_ns: _builtins.int | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_end_ns", b"_end_ns", "_start_ns", b"_start_ns", "channel", b"channel", "end_ns", b"end_ns", "start_ns", b"start_ns"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_ns", b"_end_ns", "_start_ns", b"_start_ns", "channel", b"channel", "count", b"count", "end_ns", b"end_ns", "missed", b"missed", "payload_bytes", b"payload_bytes", "start_ns", b"start_ns"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__end_ns: _TypeAlias = _typing.Literal["end_ns"]  # noqa: Y015
+        _WhichOneofArgType__end_ns: _TypeAlias = _typing.Literal["_end_ns", b"_end_ns"]  # noqa: Y015
+        _WhichOneofReturnType__start_ns: _TypeAlias = _typing.Literal["start_ns"]  # noqa: Y015
+        _WhichOneofArgType__start_ns: _TypeAlias = _typing.Literal["_start_ns", b"_start_ns"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__end_ns) -> _WhichOneofReturnType__end_ns | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__start_ns) -> _WhichOneofReturnType__start_ns | None: ...
+
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    START_TIME_NS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    SEGMENTS_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    MISSED_FIELD_NUMBER: _builtins.int
+    INTERRUPTIONS_FIELD_NUMBER: _builtins.int
+    ACTIVE_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
+    CRASHED_FIELD_NUMBER: _builtins.int
+    COMPRESSED_FIELD_NUMBER: _builtins.int
+    ENCRYPTED_FIELD_NUMBER: _builtins.int
+    SYNC_SOURCE_FIELD_NUMBER: _builtins.int
+    TAGS_FIELD_NUMBER: _builtins.int
+    MARK_COUNT_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    SEALS_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    MARKS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    CLOCK_HEALTH_FIELD_NUMBER: _builtins.int
+    FIRST_NS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name in the data folder."""
+    start_time_ns: _builtins.int
+    """When it was started, in ns since 1970."""
+    seconds: _builtins.float
+    """From its first sample to its last, leaving latched ones out."""
+    size: _builtins.int
+    """The size of its files."""
+    segments: _builtins.int
+    """The number of its files."""
+    samples: _builtins.int
+    """In all channels."""
+    missed: _builtins.int
+    """Samples that are known to be lost."""
+    interruptions: _builtins.int
+    """Losses that could not be counted."""
+    active: _builtins.bool
+    """True while the service writes it."""
+    closed: _builtins.bool
+    """True when every file has its end."""
+    sealed: _builtins.bool
+    """True when every file has a seal. Only verifying tells whether those are right."""
+    crashed: _builtins.bool
+    """True when a file was closed or sealed after a crash."""
+    compressed: _builtins.bool
+    """Whether blocks may be compressed."""
+    encrypted: _builtins.bool
+    """Whether payloads, marks and attachments are encrypted."""
+    sync_source: _builtins.str
+    """"gps" or "ptp" if the host followed that at the start of every file; else "internal"."""
+    mark_count: _builtins.int
+    """The number of marks."""
+    problem: _builtins.str
+    """Why it ended early, or why it cannot be read."""
+    first_ns: _builtins.int
+    """The time of its first sample on its timeline, from which `seconds` count."""
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """As they were last set."""
+
+    @_builtins.property
+    def seals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A detail: the SHA-256 of each file in hex, if all have one."""
+
+    @_builtins.property
+    def channels(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordingInfo.ChannelInfo]:
+        """A detail."""
+
+    @_builtins.property
+    def marks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mark]:
+        """A detail: the first 10,000. Empty without the key."""
+
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]:
+        """A detail. Empty without the key."""
+
+    @_builtins.property
+    def clock_health(self) -> Global___ClockHealth:
+        """A detail: the latest that was stored."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        start_time_ns: _builtins.int = ...,
+        seconds: _builtins.float = ...,
+        size: _builtins.int = ...,
+        segments: _builtins.int = ...,
+        samples: _builtins.int = ...,
+        missed: _builtins.int = ...,
+        interruptions: _builtins.int = ...,
+        active: _builtins.bool = ...,
+        closed: _builtins.bool = ...,
+        sealed: _builtins.bool = ...,
+        crashed: _builtins.bool = ...,
+        compressed: _builtins.bool = ...,
+        encrypted: _builtins.bool = ...,
+        sync_source: _builtins.str = ...,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        mark_count: _builtins.int = ...,
+        problem: _builtins.str = ...,
+        seals: _abc.Iterable[_builtins.str] | None = ...,
+        channels: _abc.Iterable[Global___RecordingInfo.ChannelInfo] | None = ...,
+        marks: _abc.Iterable[Global___Mark] | None = ...,
+        attachments: _abc.Iterable[Global___Attachment] | None = ...,
+        clock_health: Global___ClockHealth | None = ...,
+        first_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_health", b"clock_health"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "attachments", b"attachments", "channels", b"channels", "clock_health", b"clock_health", "closed", b"closed", "compressed", b"compressed", "crashed", b"crashed", "encrypted", b"encrypted", "first_ns", b"first_ns", "interruptions", b"interruptions", "mark_count", b"mark_count", "marks", b"marks", "missed", b"missed", "name", b"name", "problem", b"problem", "samples", b"samples", "sealed", b"sealed", "seals", b"seals", "seconds", b"seconds", "segments", b"segments", "size", b"size", "start_time_ns", b"start_time_ns", "sync_source", b"sync_source", "tags", b"tags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordingInfo: _TypeAlias = RecordingInfo  # noqa: Y015
+
+@_typing.final
+class RecordRequest(_message.Message):
+    """The next part of a recording. Its fields are taken in the order of their numbers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ChannelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> _channel_pb2.Channel: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _channel_pb2.Channel | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    BATCHES_FIELD_NUMBER: _builtins.int
+    ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    FLUSH_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The first request's name for the recording, which must be new."""
+    flush: _builtins.bool
+    """True to be answered only when all so far is on the disk."""
+    last: _builtins.bool
+    """True to close and seal the recording, and end the call. One whose call ends otherwise is closed
+    too, and notes an interruption.
+    """
+    @_builtins.property
+    def settings(self) -> Global___RecordJob:
+        """The first request's settings. Its channels are ignored."""
+
+    @_builtins.property
+    def channels(self) -> _containers.MessageMap[_builtins.int, _channel_pb2.Channel]:
+        """Channels, by the number that their batches give as their stream. Up to 4,096 in a call."""
+
+    @_builtins.property
+    def batches(self) -> _containers.RepeatedCompositeFieldContainer[_sample_pb2.SampleBatch]:
+        """Samples, with inline payloads. Counters are ignored; give losses as missed."""
+
+    @_builtins.property
+    def annotations(self) -> Global___Annotations:
+        """Marks, tags and attachments."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        settings: Global___RecordJob | None = ...,
+        channels: _abc.Mapping[_builtins.int, _channel_pb2.Channel] | None = ...,
+        batches: _abc.Iterable[_sample_pb2.SampleBatch] | None = ...,
+        annotations: Global___Annotations | None = ...,
+        flush: _builtins.bool = ...,
+        last: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "batches", b"batches", "channels", b"channels", "flush", b"flush", "last", b"last", "name", b"name", "settings", b"settings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordRequest: _TypeAlias = RecordRequest  # noqa: Y015
+
+@_typing.final
+class RecordResponse(_message.Message):
+    """Sent for each request, and whenever more is on the disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HANDLED_FIELD_NUMBER: _builtins.int
+    DURABLE_SAMPLES_FIELD_NUMBER: _builtins.int
+    handled: _builtins.int
+    """How many requests have been taken."""
+    durable_samples: _builtins.int
+    """How many samples, from the call's first on, are on the disk."""
+    def __init__(
+        self,
+        *,
+        handled: _builtins.int = ...,
+        durable_samples: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["durable_samples", b"durable_samples", "handled", b"handled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordResponse: _TypeAlias = RecordResponse  # noqa: Y015
+
+@_typing.final
+class ListRecordingsRequest(_message.Message):
+    """Asks for the recordings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TAGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Only those that have all these tags. An empty value stands for any."""
+
+    def __init__(
+        self,
+        *,
+        tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tags", b"tags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRecordingsRequest: _TypeAlias = ListRecordingsRequest  # noqa: Y015
+
+@_typing.final
+class ListRecordingsResponse(_message.Message):
+    """The recordings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORDINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def recordings(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordingInfo]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        recordings: _abc.Iterable[Global___RecordingInfo] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recordings", b"recordings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRecordingsResponse: _TypeAlias = ListRecordingsResponse  # noqa: Y015
+
+@_typing.final
+class DescribeRecordingRequest(_message.Message):
+    """Asks for one recording."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeRecordingRequest: _TypeAlias = DescribeRecordingRequest  # noqa: Y015
+
+@_typing.final
+class DescribeRecordingResponse(_message.Message):
+    """One recording."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORDING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def recording(self) -> Global___RecordingInfo:
+        """With its details."""
+
+    def __init__(
+        self,
+        *,
+        recording: Global___RecordingInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recording", b"recording"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recording", b"recording"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeRecordingResponse: _TypeAlias = DescribeRecordingResponse  # noqa: Y015
+
+@_typing.final
+class DownloadRecordingRequest(_message.Message):
+    """Asks for a recording's files."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadRecordingRequest: _TypeAlias = DownloadRecordingRequest  # noqa: Y015
+
+@_typing.final
+class DownloadRecordingResponse(_message.Message):
+    """The next piece of a recording. Files come one after the other, each from its start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    file: _builtins.str
+    """The file's name within the recording's folder."""
+    data: _builtins.bytes
+    """Up to 1 MiB."""
+    total_bytes: _builtins.int
+    """The size of all files."""
+    def __init__(
+        self,
+        *,
+        file: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+        total_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "file", b"file", "total_bytes", b"total_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadRecordingResponse: _TypeAlias = DownloadRecordingResponse  # noqa: Y015
+
+@_typing.final
+class DeleteRecordingRequest(_message.Message):
+    """Deletes a recording."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteRecordingRequest: _TypeAlias = DeleteRecordingRequest  # noqa: Y015
+
+@_typing.final
+class DeleteRecordingResponse(_message.Message):
+    """It is gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteRecordingResponse: _TypeAlias = DeleteRecordingResponse  # noqa: Y015
+
+@_typing.final
+class AnnotateRecordingRequest(_message.Message):
+    """Adds to a recording."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    @_builtins.property
+    def annotations(self) -> Global___Annotations:
+        """What is added."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        annotations: Global___Annotations | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnnotateRecordingRequest: _TypeAlias = AnnotateRecordingRequest  # noqa: Y015
+
+@_typing.final
+class AnnotateRecordingResponse(_message.Message):
+    """It is on the disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The recording that keeps it. That is another one when a mark has made a ring save."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnnotateRecordingResponse: _TypeAlias = AnnotateRecordingResponse  # noqa: Y015
+
+@_typing.final
+class FlushRecordingRequest(_message.Message):
+    """Flushes a running recording."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FlushRecordingRequest: _TypeAlias = FlushRecordingRequest  # noqa: Y015
+
+@_typing.final
+class FlushRecordingResponse(_message.Message):
+    """It is on the disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURABLE_SAMPLES_FIELD_NUMBER: _builtins.int
+    durable_samples: _builtins.int
+    """How many samples are, of those since the service last started the recording."""
+    def __init__(
+        self,
+        *,
+        durable_samples: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["durable_samples", b"durable_samples"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FlushRecordingResponse: _TypeAlias = FlushRecordingResponse  # noqa: Y015
+
+@_typing.final
+class GetRecorderStatusRequest(_message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRecorderStatusRequest: _TypeAlias = GetRecorderStatusRequest  # noqa: Y015
+
+@_typing.final
+class GetRecorderStatusResponse(_message.Message):
+    """How the recorder is doing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Active(_message.Message):
+        """A recording that is being written, counted since the service last started it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        SAMPLES_FIELD_NUMBER: _builtins.int
+        DURABLE_SAMPLES_FIELD_NUMBER: _builtins.int
+        WRITTEN_BYTES_FIELD_NUMBER: _builtins.int
+        CLOCKS_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """Its name."""
+        samples: _builtins.int
+        """Samples that it has taken."""
+        durable_samples: _builtins.int
+        """Of those, the ones on the disk."""
+        written_bytes: _builtins.int
+        """What has been written to its files."""
+        @_builtins.property
+        def clocks(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChannelClock]:
+            """As they are now."""
+
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            samples: _builtins.int = ...,
+            durable_samples: _builtins.int = ...,
+            written_bytes: _builtins.int = ...,
+            clocks: _abc.Iterable[Global___ChannelClock] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["clocks", b"clocks", "durable_samples", b"durable_samples", "name", b"name", "samples", b"samples", "written_bytes", b"written_bytes"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FREE_BYTES_FIELD_NUMBER: _builtins.int
+    FLOOR_BYTES_FIELD_NUMBER: _builtins.int
+    FLUSH_SECONDS_FIELD_NUMBER: _builtins.int
+    SEAL_BACKLOG_BYTES_FIELD_NUMBER: _builtins.int
+    HOST_CLOCK_FIELD_NUMBER: _builtins.int
+    RECORDINGS_FIELD_NUMBER: _builtins.int
+    free_bytes: _builtins.int
+    """On the data disk."""
+    floor_bytes: _builtins.int
+    """The free space at which recordings end."""
+    flush_seconds: _builtins.float
+    """How long a sample waits, at most, before it is sent to the disk."""
+    seal_backlog_bytes: _builtins.int
+    """What is on the disk and has yet to be read for a seal."""
+    @_builtins.property
+    def host_clock(self) -> Global___HostClock:
+        """The host's clock."""
+
+    @_builtins.property
+    def recordings(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetRecorderStatusResponse.Active]:
+        """By name."""
+
+    def __init__(
+        self,
+        *,
+        free_bytes: _builtins.int = ...,
+        floor_bytes: _builtins.int = ...,
+        flush_seconds: _builtins.float = ...,
+        seal_backlog_bytes: _builtins.int = ...,
+        host_clock: Global___HostClock | None = ...,
+        recordings: _abc.Iterable[Global___GetRecorderStatusResponse.Active] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["host_clock", b"host_clock"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["floor_bytes", b"floor_bytes", "flush_seconds", b"flush_seconds", "free_bytes", b"free_bytes", "host_clock", b"host_clock", "recordings", b"recordings", "seal_backlog_bytes", b"seal_backlog_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRecorderStatusResponse: _TypeAlias = GetRecorderStatusResponse  # noqa: Y015

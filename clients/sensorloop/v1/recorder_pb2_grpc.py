@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from sensorloop.v1 import recorder_pb2 as sensorloop_dot_v1_dot_recorder__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -22,3 +23,391 @@ if _version_not_supported:
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
+
+
+class RecorderServiceStub:
+    """Looks after the recordings in the data folder. One that reads from the bus is started and stopped
+    through JobService, on the same port. A name is that of a job, and never a path.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Record = channel.stream_stream(
+                '/sensorloop.v1.RecorderService/Record',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.RecordRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.RecordResponse.FromString,
+                _registered_method=True)
+        self.ListRecordings = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/ListRecordings',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsResponse.FromString,
+                _registered_method=True)
+        self.DescribeRecording = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/DescribeRecording',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingResponse.FromString,
+                _registered_method=True)
+        self.DownloadRecording = channel.unary_stream(
+                '/sensorloop.v1.RecorderService/DownloadRecording',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.DownloadRecordingRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.DownloadRecordingResponse.FromString,
+                _registered_method=True)
+        self.DeleteRecording = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/DeleteRecording',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.DeleteRecordingRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.DeleteRecordingResponse.FromString,
+                _registered_method=True)
+        self.AnnotateRecording = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/AnnotateRecording',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.AnnotateRecordingRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.AnnotateRecordingResponse.FromString,
+                _registered_method=True)
+        self.FlushRecording = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/FlushRecording',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.FlushRecordingRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.FlushRecordingResponse.FromString,
+                _registered_method=True)
+        self.GetRecorderStatus = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/GetRecorderStatus',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.GetRecorderStatusRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.GetRecorderStatusResponse.FromString,
+                _registered_method=True)
+
+
+class RecorderServiceServicer:
+    """Looks after the recordings in the data folder. One that reads from the bus is started and stopped
+    through JobService, on the same port. A name is that of a job, and never a path.
+    """
+
+    def Record(self, request_iterator, context):
+        """Records what the caller sends, without the bus.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRecordings(self, request, context):
+        """Lists the recordings, without their details.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeRecording(self, request, context):
+        """Describes a recording, finished or not.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadRecording(self, request, context):
+        """Gives a recording's files, byte for byte, as far as they go now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRecording(self, request, context):
+        """Deletes a recording that is not being written.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnnotateRecording(self, request, context):
+        """Adds marks, tags and attachments, and returns when they are on the disk. A finished recording
+        gets them as a further segment. A mark makes a ring save what it holds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FlushRecording(self, request, context):
+        """Returns when all that the bus had for a running recording is on the disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRecorderStatus(self, request, context):
+        """Tells of the disk, the seal and the host's clock.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RecorderServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Record': grpc.stream_stream_rpc_method_handler(
+                    servicer.Record,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.RecordRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.RecordResponse.SerializeToString,
+            ),
+            'ListRecordings': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRecordings,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsResponse.SerializeToString,
+            ),
+            'DescribeRecording': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeRecording,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingResponse.SerializeToString,
+            ),
+            'DownloadRecording': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadRecording,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.DownloadRecordingRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.DownloadRecordingResponse.SerializeToString,
+            ),
+            'DeleteRecording': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRecording,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.DeleteRecordingRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.DeleteRecordingResponse.SerializeToString,
+            ),
+            'AnnotateRecording': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnnotateRecording,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.AnnotateRecordingRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.AnnotateRecordingResponse.SerializeToString,
+            ),
+            'FlushRecording': grpc.unary_unary_rpc_method_handler(
+                    servicer.FlushRecording,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.FlushRecordingRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.FlushRecordingResponse.SerializeToString,
+            ),
+            'GetRecorderStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRecorderStatus,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.GetRecorderStatusRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.GetRecorderStatusResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'sensorloop.v1.RecorderService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('sensorloop.v1.RecorderService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class RecorderService:
+    """Looks after the recordings in the data folder. One that reads from the bus is started and stopped
+    through JobService, on the same port. A name is that of a job, and never a path.
+    """
+
+    @staticmethod
+    def Record(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/sensorloop.v1.RecorderService/Record',
+            sensorloop_dot_v1_dot_recorder__pb2.RecordRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.RecordResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRecordings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/ListRecordings',
+            sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/DescribeRecording',
+            sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/DownloadRecording',
+            sensorloop_dot_v1_dot_recorder__pb2.DownloadRecordingRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.DownloadRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/DeleteRecording',
+            sensorloop_dot_v1_dot_recorder__pb2.DeleteRecordingRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.DeleteRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnnotateRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/AnnotateRecording',
+            sensorloop_dot_v1_dot_recorder__pb2.AnnotateRecordingRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.AnnotateRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FlushRecording(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/FlushRecording',
+            sensorloop_dot_v1_dot_recorder__pb2.FlushRecordingRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.FlushRecordingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRecorderStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/GetRecorderStatus',
+            sensorloop_dot_v1_dot_recorder__pb2.GetRecorderStatusRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.GetRecorderStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

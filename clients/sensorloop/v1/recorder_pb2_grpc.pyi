@@ -5,9 +5,16 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from sensorloop.v1 import recorder_pb2 as _recorder_pb2
 import abc as _abc_1
 import grpc as _grpc
+import sys
 import typing as _typing
+
+if sys.version_info >= (3, 11):
+    from typing import Self as _Self
+else:
+    from typing_extensions import Self as _Self
 
 _T = _typing.TypeVar("_T")
 
@@ -18,3 +25,130 @@ class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ig
 
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
+
+class RecorderServiceStub:
+    """Looks after the recordings in the data folder. One that reads from the bus is started and stopped
+    through JobService, on the same port. A name is that of a job, and never a path.
+    """
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> RecorderServiceAsyncStub: ...
+    Record: _grpc.StreamStreamMultiCallable[_recorder_pb2.RecordRequest, _recorder_pb2.RecordResponse]
+    """Records what the caller sends, without the bus."""
+    ListRecordings: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.ListRecordingsRequest, _recorder_pb2.ListRecordingsResponse]
+    """Lists the recordings, without their details."""
+    DescribeRecording: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.DescribeRecordingRequest, _recorder_pb2.DescribeRecordingResponse]
+    """Describes a recording, finished or not."""
+    DownloadRecording: _grpc.UnaryStreamMultiCallable[_recorder_pb2.DownloadRecordingRequest, _recorder_pb2.DownloadRecordingResponse]
+    """Gives a recording's files, byte for byte, as far as they go now."""
+    DeleteRecording: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.DeleteRecordingRequest, _recorder_pb2.DeleteRecordingResponse]
+    """Deletes a recording that is not being written."""
+    AnnotateRecording: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.AnnotateRecordingRequest, _recorder_pb2.AnnotateRecordingResponse]
+    """Adds marks, tags and attachments, and returns when they are on the disk. A finished recording
+    gets them as a further segment. A mark makes a ring save what it holds.
+    """
+    FlushRecording: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.FlushRecordingRequest, _recorder_pb2.FlushRecordingResponse]
+    """Returns when all that the bus had for a running recording is on the disk."""
+    GetRecorderStatus: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.GetRecorderStatusRequest, _recorder_pb2.GetRecorderStatusResponse]
+    """Tells of the disk, the seal and the host's clock."""
+
+@_typing.type_check_only
+class RecorderServiceAsyncStub(RecorderServiceStub):
+    """Looks after the recordings in the data folder. One that reads from the bus is started and stopped
+    through JobService, on the same port. A name is that of a job, and never a path.
+    """
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Record: _aio.StreamStreamMultiCallable[_recorder_pb2.RecordRequest, _recorder_pb2.RecordResponse]  # type: ignore[assignment]
+    """Records what the caller sends, without the bus."""
+    ListRecordings: _aio.UnaryUnaryMultiCallable[_recorder_pb2.ListRecordingsRequest, _recorder_pb2.ListRecordingsResponse]  # type: ignore[assignment]
+    """Lists the recordings, without their details."""
+    DescribeRecording: _aio.UnaryUnaryMultiCallable[_recorder_pb2.DescribeRecordingRequest, _recorder_pb2.DescribeRecordingResponse]  # type: ignore[assignment]
+    """Describes a recording, finished or not."""
+    DownloadRecording: _aio.UnaryStreamMultiCallable[_recorder_pb2.DownloadRecordingRequest, _recorder_pb2.DownloadRecordingResponse]  # type: ignore[assignment]
+    """Gives a recording's files, byte for byte, as far as they go now."""
+    DeleteRecording: _aio.UnaryUnaryMultiCallable[_recorder_pb2.DeleteRecordingRequest, _recorder_pb2.DeleteRecordingResponse]  # type: ignore[assignment]
+    """Deletes a recording that is not being written."""
+    AnnotateRecording: _aio.UnaryUnaryMultiCallable[_recorder_pb2.AnnotateRecordingRequest, _recorder_pb2.AnnotateRecordingResponse]  # type: ignore[assignment]
+    """Adds marks, tags and attachments, and returns when they are on the disk. A finished recording
+    gets them as a further segment. A mark makes a ring save what it holds.
+    """
+    FlushRecording: _aio.UnaryUnaryMultiCallable[_recorder_pb2.FlushRecordingRequest, _recorder_pb2.FlushRecordingResponse]  # type: ignore[assignment]
+    """Returns when all that the bus had for a running recording is on the disk."""
+    GetRecorderStatus: _aio.UnaryUnaryMultiCallable[_recorder_pb2.GetRecorderStatusRequest, _recorder_pb2.GetRecorderStatusResponse]  # type: ignore[assignment]
+    """Tells of the disk, the seal and the host's clock."""
+
+class RecorderServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Looks after the recordings in the data folder. One that reads from the bus is started and stopped
+    through JobService, on the same port. A name is that of a job, and never a path.
+    """
+
+    @_abc_1.abstractmethod
+    def Record(
+        self,
+        request_iterator: _MaybeAsyncIterator[_recorder_pb2.RecordRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_recorder_pb2.RecordResponse], _abc.AsyncIterator[_recorder_pb2.RecordResponse]]:
+        """Records what the caller sends, without the bus."""
+
+    @_abc_1.abstractmethod
+    def ListRecordings(
+        self,
+        request: _recorder_pb2.ListRecordingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.ListRecordingsResponse, _abc.Awaitable[_recorder_pb2.ListRecordingsResponse]]:
+        """Lists the recordings, without their details."""
+
+    @_abc_1.abstractmethod
+    def DescribeRecording(
+        self,
+        request: _recorder_pb2.DescribeRecordingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.DescribeRecordingResponse, _abc.Awaitable[_recorder_pb2.DescribeRecordingResponse]]:
+        """Describes a recording, finished or not."""
+
+    @_abc_1.abstractmethod
+    def DownloadRecording(
+        self,
+        request: _recorder_pb2.DownloadRecordingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_recorder_pb2.DownloadRecordingResponse], _abc.AsyncIterator[_recorder_pb2.DownloadRecordingResponse]]:
+        """Gives a recording's files, byte for byte, as far as they go now."""
+
+    @_abc_1.abstractmethod
+    def DeleteRecording(
+        self,
+        request: _recorder_pb2.DeleteRecordingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.DeleteRecordingResponse, _abc.Awaitable[_recorder_pb2.DeleteRecordingResponse]]:
+        """Deletes a recording that is not being written."""
+
+    @_abc_1.abstractmethod
+    def AnnotateRecording(
+        self,
+        request: _recorder_pb2.AnnotateRecordingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.AnnotateRecordingResponse, _abc.Awaitable[_recorder_pb2.AnnotateRecordingResponse]]:
+        """Adds marks, tags and attachments, and returns when they are on the disk. A finished recording
+        gets them as a further segment. A mark makes a ring save what it holds.
+        """
+
+    @_abc_1.abstractmethod
+    def FlushRecording(
+        self,
+        request: _recorder_pb2.FlushRecordingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.FlushRecordingResponse, _abc.Awaitable[_recorder_pb2.FlushRecordingResponse]]:
+        """Returns when all that the bus had for a running recording is on the disk."""
+
+    @_abc_1.abstractmethod
+    def GetRecorderStatus(
+        self,
+        request: _recorder_pb2.GetRecorderStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.GetRecorderStatusResponse, _abc.Awaitable[_recorder_pb2.GetRecorderStatusResponse]]:
+        """Tells of the disk, the seal and the host's clock."""
+
+def add_RecorderServiceServicer_to_server(servicer: RecorderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

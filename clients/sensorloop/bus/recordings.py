@@ -1,0 +1,125 @@
+"""The recorder service's recordings."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
+from sensorloop.bus.jobs import SLOW_CALL_SECONDS, Jobs
+from sensorloop.bus.remote_writer import RemoteWriter, attached, marked, tagged
+from sensorloop.channel import as_patterns
+from sensorloop.errors import ConflictError, InvalidError, file_errors
+from sensorloop.job import checked_job_name, parse
+from sensorloop.v1 import recorder_pb2 as pb
+from sensorloop.v1.job_pb2 import JobStatus
+from sensorloop.v1.recorder_pb2_grpc import RecorderServiceStub
+
+
+class Recordings:
+    """`Connection.recordings`. Descriptions are the API's messages, in recorder.proto."""
+
+    def __init__(self, endpoint: Endpoint, jobs: Jobs) -> None:
+        self._endpoint, self._jobs = endpoint, jobs
+
+    def start(self, name: str, *patterns: str | Iterable[str], **settings: Any) -> JobStatus:
+        """Records channels from the bus. `settings` are the other fields of `RecordJob`."""
+        channels = as_patterns(patterns)
+        return self._jobs.create({"name": name, "record": {"channels": channels, **settings}})
+
+    def stop(self, name: str) -> JobStatus:
+        """Returns when the recording is closed and sealed."""
+        return self._jobs.stop(name, "recorder")
+
+    def writer(self, name: str, **settings: Any) -> RemoteWriter:
+        """Records what this program sends, without the bus."""
+        job = parse(settings, pb.RecordJob(), f"the recording {name!r}")
+        return RemoteWriter(self._endpoint, _checked(name), job)
+
+    def list(self, tags: Mapping[str, str] | None = None) -> list[pb.RecordingInfo]:
+        """Those that have the `tags`, oldest first. An empty value stands for any."""
+        request = parse({"tags": tags}, pb.ListRecordingsRequest(), "tags")
+        with self._stub() as stub:
+            return list(stub.ListRecordings(request, timeout=SLOW_CALL_SECONDS).recordings)
+
+    def describe(self, name: str) -> pb.RecordingInfo:
+        request = pb.DescribeRecordingRequest(name=_checked(name))
+        with self._stub() as stub:
+            return stub.DescribeRecording(request, timeout=SLOW_CALL_SECONDS).recording
+
+    def download(
+        self,
+        name: str,
+        folder: str | os.PathLike[str],
+        progress: Callable[[int], None] = lambda _: None,
+    ) -> Path:
+        """Copies a recording's files into a new `folder`, which is there only once it is whole."""
+        request, target = pb.DownloadRecordingRequest(name=_checked(name)), Path(folder)
+        with file_errors(target):
+            if target.exists():
+                raise ConflictError(f"{target} exists already")
+            scratch = tempfile.TemporaryDirectory(prefix=".sensorloop-", dir=target.parent)
+            with scratch, self._stub() as stub:
+                (draft := Path(scratch.name, "draft")).mkdir()
+                for file, chunks in groupby(stub.DownloadRecording(request), lambda c: c.file):
+                    if "/" in file or not file.endswith(".rec"):
+                        raise InvalidError(f"the recorder sent a file {file!r:.200}")
+                    with (draft / file).open("xb") as out:
+                        for chunk in chunks:
+                            progress(out.write(chunk.data))
+                        out.flush()
+                        # The original may well be deleted next.
+                        os.fsync(out.fileno())
+                return draft.rename(target)
+
+    def delete(self, name: str) -> None:
+        request = pb.DeleteRecordingRequest(name=_checked(name))
+        with self._stub() as stub:
+            stub.DeleteRecording(request, timeout=SLOW_CALL_SECONDS)
+
+    def mark(
+        self, recording: str, name: str, /, host_time_ns: int | None = None, **details: Any
+    ) -> str:
+        """Notes an event. Returns the recording that keeps it, which for a ring is a new one."""
+        return self.place_mark(recording, name, details, host_time_ns)
+
+    def place_mark(
+        self, recording: str, name: str, details: Mapping[str, Any], host_time_ns: int | None = None
+    ) -> str:
+        """As `mark`, for details of any name."""
+        return self._annotate(recording, marked(name, host_time_ns, details))
+
+    def tag(self, recording: str, tags: Mapping[str, str | None]) -> None:
+        """Sets tags, and removes those that are None."""
+        self._annotate(recording, tagged(tags))
+
+    def attach(self, recording: str, name: str, content: bytes, media_type: str = "") -> None:
+        self._annotate(recording, attached(name, content, media_type))
+
+    def flush(self, name: str) -> int:
+        """Returns when all that the bus has for the recording is on the disk, with that count."""
+        request = pb.FlushRecordingRequest(name=_checked(name))
+        with self._stub() as stub:
+            return stub.FlushRecording(request, timeout=SLOW_CALL_SECONDS).durable_samples
+
+    def status(self) -> pb.GetRecorderStatusResponse:
+        """The disk, the seal, the clocks, and how much of each recording is on the disk."""
+        with self._stub() as stub:
+            return stub.GetRecorderStatus(pb.GetRecorderStatusRequest(), timeout=CALL_SECONDS)
+
+    def _annotate(self, name: str, added: pb.Annotations) -> str:
+        request = pb.AnnotateRecordingRequest(name=_checked(name), annotations=added)
+        with self._stub() as stub:
+            return stub.AnnotateRecording(request, timeout=SLOW_CALL_SECONDS).name
+
+    @contextmanager
+    def _stub(self) -> Iterator[RecorderServiceStub]:
+        with self._endpoint.service("recorder") as channel:
+            yield RecorderServiceStub(channel)
+
+
+def _checked(name: str) -> str:
+    return checked_job_name(name, "recording")

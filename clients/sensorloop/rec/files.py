@@ -1,0 +1,147 @@
+"""The files of one writer, one after the other, and how much of them is on the disk."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sensorloop.errors import ConflictError, Error, InvalidError, file_errors
+from sensorloop.rec.disk import Appender, Buffers, sync_folder
+from sensorloop.rec.file_builder import FileBuilder, Identity
+from sensorloop.rec.mapped import numbered_segments, segment_path
+from sensorloop.rec.seal import Sealer
+from sensorloop.rec.segment import Segment
+
+# Told of each new file, and given what is done when that has been closed.
+Listener = Callable[[Path, Future[None]], None]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`Writer` explains the fields."""
+
+    seal: bool
+    compress: bool
+    key: bytes | None
+    segment_bytes: float | None
+    segment_seconds: float | None
+    min_free_bytes: int | None
+
+    def __post_init__(self) -> None:
+        for name, least in ("segment_bytes", 1), ("segment_seconds", 0.001), ("min_free_bytes", 0):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and value >= least):
+                raise InvalidError(f"{name} is a number from {least} on, not {value!r:.60}")
+
+    @property
+    def segmented(self) -> bool:
+        return bool(self.segment_bytes or self.segment_seconds)
+
+
+def prepare(
+    path: Path, plan: Plan, overwrite: bool, append: bool
+) -> tuple[Identity, Segment | None]:
+    """Makes way for a writer. Gives the place of its first file, and the segment before that."""
+    with file_errors(path):
+        if not plan.segmented:
+            if append:
+                raise InvalidError("append adds segments; give segment_bytes or segment_seconds")
+            if overwrite:
+                # Never truncated: a reader may have it mapped.
+                path.unlink(missing_ok=True)
+            return Identity(), None
+        path.mkdir(exist_ok=True)
+        sync_folder(path.parent)
+        earlier = numbered_segments(path)
+        if overwrite and not append:
+            while earlier:
+                earlier.pop().unlink()
+        if not append and any(path.glob("*.rec")):
+            raise ConflictError(f"{path} holds a recording already")
+    number = int(earlier[-1].stem) + 1 if earlier else 0
+    for file in reversed(earlier):
+        with suppress(Error):
+            if header := (last := Segment(file, plan.key)).header:
+                return Identity(recording_id=header.recording_id, segment=number), last
+    return Identity(segment=number), None
+
+
+class Files:
+    """Not thread-safe. A file is closed and sealed by other threads, which nobody waits for."""
+
+    def __init__(self, path: Path, plan: Plan, first: Identity, listener: Listener | None) -> None:
+        self._path, self._plan, self._listener = path, plan, listener
+        self._buffers = Buffers()
+        self.sealer = Sealer() if plan.seal else None
+        self.durable = 0
+        """The highest count whose `flush` is done, as are all before it."""
+        self._syncs: deque[tuple[Future[None], int]] = deque()
+        self._seals: deque[Future[None]] = deque()
+        self._pruning = threading.Lock()
+        self._earlier_bytes = 0
+        try:
+            self.current = self._open(first)
+        except BaseException:
+            if self.sealer:
+                self.sealer.close()
+            raise
+
+    @property
+    def written_bytes(self) -> int:
+        return self._earlier_bytes + self.current.out.size
+
+    def full(self, size: int) -> bool:
+        """Whether `size` more bytes belong in the next segment."""
+        plan = self._plan
+        aged = time.monotonic() - self._opened >= (plan.segment_seconds or math.inf)
+        return aged or self.current.out.size + size > (plan.segment_bytes or math.inf)
+
+    def rotate(self, sync_source: str, count: int) -> None:
+        """If this raises, the current file is still open."""
+        last, header = self.current, self.current.header
+        self.current = self._open(Identity(sync_source, header.recording_id, header.segment + 1))
+        self._syncs.append((last.finish(), count))
+        self._earlier_bytes += last.out.size
+
+    def flush(self, count: int) -> None:
+        self._syncs.append((self.current.flush(), count))
+
+    def finish(self, count: int, abandon_seal: bool = False) -> None:
+        self._syncs.append((self.current.finish(), count))
+        if self.sealer:
+            self.sealer.close(abandon_seal)
+
+    def outstanding(self, seals: bool = False) -> list[Future[None]]:
+        """What has yet to be done, or has failed. Any thread may ask."""
+        with self._pruning:
+            while self._syncs and _succeeded(self._syncs[0][0]):
+                self.durable = self._syncs.popleft()[1]
+            while self._seals and _succeeded(self._seals[0]):
+                self._seals.popleft()
+            return [done for done, _ in self._syncs.copy()] + list(self._seals.copy()) * seals
+
+    def _open(self, identity: Identity) -> FileBuilder:
+        plan = self._plan
+        path = segment_path(self._path, identity.segment) if plan.segmented else self._path
+        out = Appender(path, self._buffers, plan.min_free_bytes)
+        try:
+            out.reserve(0)
+            if self._listener:
+                self._listener(path, out.closed)
+            if self.sealer:
+                self._seals.append(self.sealer.follow(out))
+        except BaseException:
+            out.close()
+            path.unlink(missing_ok=True)
+            raise
+        self._opened = time.monotonic()
+        return FileBuilder(out, identity, plan.compress, plan.key)
+
+
+def _succeeded(work: Future[None]) -> bool:
+    return work.done() and not work.exception()

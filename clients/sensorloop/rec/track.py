@@ -1,0 +1,97 @@
+"""A channel that is being written: its next block, and what a new segment has to repeat of it."""
+
+import secrets
+from collections.abc import Iterator
+
+import numpy as np
+
+from sensorloop.batch import COLUMNS, FLAGS, MISSED, TIME, Batch
+from sensorloop.channel import Channel
+from sensorloop.encodings import VIDEO
+from sensorloop.rec.file_builder import FileBuilder
+from sensorloop.rec.samples_block import POSITION
+from sensorloop.sample import Flag
+from sensorloop.sender import BATCH_BYTES, LARGE_BYTES, cost, split
+
+# Video whose keyframe lies further back than this is not carried into a new segment.
+MAX_CARRIED_BYTES = 32 << 20
+
+
+class _Gathered:
+    """Copies of packed batches."""
+
+    def __init__(self) -> None:
+        self.rows, self.payloads = bytearray(), bytearray()
+
+    def __len__(self) -> int:
+        return len(self.rows) + len(self.payloads)
+
+    def add(self, batch: Batch) -> None:
+        self.rows += batch.rows.tobytes()
+        self.payloads += batch.data
+
+    def batch(self, channel: Channel) -> Batch:
+        rows = np.frombuffer(bytearray(self.rows), np.int64).reshape(-1, COLUMNS)
+        return Batch.packed(channel, rows, memoryview(self.payloads))
+
+
+class Track:
+    """Small samples are gathered into one block; large ones go to the file as they come."""
+
+    def __init__(self, channel: Channel, carries: bool) -> None:
+        self.channel = channel
+        self.last_time_ns = 0
+        # At random, so that no other writer's packets seem to follow these.
+        self._position = secrets.randbits(56)
+        self._waiting = _Gathered()
+        self._carries = carries and (channel.latched or channel.encoding in VIDEO)
+        self._carried = _Gathered()
+
+    def add(self, batch: Batch, file: FileBuilder) -> int:
+        """Takes a packed batch. Returns by how many bytes that has changed what waits."""
+        before = len(self._waiting)
+        self.last_time_ns = batch.rows.item(-1, TIME)
+        if self._carries:
+            self._remember(batch)
+        if len(batch.data) + batch.rows.nbytes < LARGE_BYTES:
+            self._waiting.add(batch)
+            if len(self._waiting) >= BATCH_BYTES:
+                self.write_waiting(file)
+        else:
+            self.write_waiting(file)
+            self._write(batch, file)
+        return len(self._waiting) - before
+
+    def write_waiting(self, file: FileBuilder) -> None:
+        if self._waiting:
+            batch, self._waiting = self._waiting.batch(self.channel), _Gathered()
+            self._write(batch, file)
+
+    def carried(self) -> Iterator[Batch]:
+        """The last latched sample, or video since its keyframe. Nothing may be waiting."""
+        if self._carried:
+            batch = self._carried.batch(self.channel)
+            batch.rows[:, POSITION] = np.arange(-len(batch.rows), 0) + self._position
+            yield from split(batch._replace(data=memoryview(bytes(batch.data))))
+
+    def _write(self, batch: Batch, file: FileBuilder) -> None:
+        if batch.rows[:, MISSED].any():
+            for row in batch.rows[batch.rows[:, MISSED] > 0].tolist():
+                file.gap(self.channel, row[MISSED], row[TIME])
+        for piece in [batch] if cost(batch) <= 2 * BATCH_BYTES else split(batch):
+            piece.rows[0, POSITION] = self._position
+            file.samples(piece)
+            self._position += len(piece.rows)
+
+    def _remember(self, batch: Batch) -> None:
+        if self.channel.encoding in VIDEO:
+            starts = np.flatnonzero(batch.rows[:, FLAGS] & int(Flag.KEYFRAME)).tolist()
+        else:
+            starts = [-1]
+        if starts:
+            self._carried = _Gathered()
+            self._carried.add(batch.take(slice(starts[-1], None)).repacked())
+        elif len(self._carried) > MAX_CARRIED_BYTES:
+            self._carried = _Gathered()
+        elif self._carried:
+            self._carried.add(batch)
