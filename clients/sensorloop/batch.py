@@ -30,7 +30,7 @@ class Batch(NamedTuple):
         """A batch whose payloads follow one another in `data`; fills in the offsets."""
         rows[:1, OFFSET] = 0
         if len(rows) > 1:
-            np.cumsum(rows[:-1, SIZE], out=rows[1:, OFFSET])
+            np.add.accumulate(rows[:-1, SIZE], out=rows[1:, OFFSET])
         return cls(channel, rows, data)
 
     @classmethod

@@ -86,7 +86,8 @@ def as_column(
         raise InvalidError(f"{channel.name}: {name} has to be a flat list of integers") from None
     if column.shape != (count,) and not (or_one and column.ndim == 0):
         raise InvalidError(f"{channel.name}: {count} samples, but {name} has shape {column.shape}")
-    if column.size and (column.dtype.kind not in "iu" or column.max() > np.iinfo(np.int64).max):
+    kind = column.dtype.kind
+    if column.size and kind != "i" and (kind != "u" or column.max() > np.iinfo(np.int64).max):
         raise InvalidError(f"{channel.name}: {name} must be 64-bit integers, not {column.dtype}")
     return column
 

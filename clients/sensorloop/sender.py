@@ -97,7 +97,8 @@ class Sender(ABC):
         # How many more bytes may join them before the sink has to hear of it.
         self._room = 0
         self._announced = False
-        self._checked_size = -1
+        # The last size that was found right, and small.
+        self._small_size = -1
 
     def send(
         self,
@@ -115,15 +116,15 @@ class Sender(ABC):
         `sequence` is by default one more than the last. `missed` counts samples lost upstream
         just before this one. `due_ns`, a `time.monotonic_ns()`, is when subscribers are to get it.
         """
-        data = payload if type(payload) is bytes else as_bytes(self.channel, payload)
-        size = len(data)
-        if size != self._checked_size:
-            self.channel.check_size(size)
-            self._checked_size = size
-        if size >= LARGE_BYTES:
-            rows = self._row(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
-            self._put(rows, self.stage(memoryview(data)), sequence is not None)
-            return
+        if type(payload) is not bytes or (size := len(payload)) != self._small_size:
+            data = payload if type(payload) is bytes else as_bytes(self.channel, payload)
+            if (size := len(data)) != self._small_size:
+                self.channel.check_size(size)
+            if size >= LARGE_BYTES:
+                rows = self._row(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
+                self._put(rows, self.stage(memoryview(data)), sequence is not None)
+                return
+            payload, self._small_size = bytes(data), size
         if self.credit <= 0:
             with self._sink.lock:
                 if self.credit <= 0:
@@ -137,7 +138,7 @@ class Sender(ABC):
             row = self._packed(size, time_ns, sequence, exposure_ns, flags, missed, due_ns)
         # The lock would cost a third of the call. One step adds the sample, and `hand_over` takes
         # the room away before it takes the samples, so none is left behind unannounced.
-        self._pending += row, data if type(data) is bytes else bytes(data)
+        self._pending += row, payload
         self._room -= size + ROW_BYTES
         if self._room <= 0:
             self._announce()
@@ -167,8 +168,10 @@ class Sender(ABC):
             (column.FLAGS, "flags", flags),
             (column.DUE, "due_ns", due_ns),
         ):
-            rows[:, index] = as_column(self.channel, name, values, len(rows), or_one=True)
-        self._check_range(0, int(rows[:, column.DUE].max(initial=0)))
+            if values is not _ZERO:
+                rows[:, index] = as_column(self.channel, name, values, len(rows), or_one=True)
+        if due_ns is not _ZERO:
+            self._check_range(0, int(rows[:, column.DUE].max(initial=0)))
         rows[:, column.PUBLISH] = time.time_ns()
         batch = Batch.packed(self.channel, rows, data)
         for piece in [batch] if 0 < cost(batch) <= 2 * BATCH_BYTES else split(batch):
@@ -237,6 +240,7 @@ class Sender(ABC):
         if not (taken := self._pending[:]):
             return
         rows = np.frombuffer(bytearray().join(taken[::2]), np.int64).reshape(-1, COLUMNS)
+        rows = np.asfortranarray(rows)
         _number(rows, self._sequence)
         batch = Batch.packed(self.channel, rows, memoryview(b"".join(taken[1::2])))
         count, sequence, price = len(taken), rows.item(-1, column.SEQUENCE) + 1, cost(batch)
@@ -330,8 +334,11 @@ def _number(rows: Ints, first: int) -> None:
         rows[0, column.SEQUENCE] = first
     if len(rows) > 1:
         places = np.arange(len(rows))
-        given = np.maximum.accumulate(places * rows[:, _NUMBERED])
-        rows[:, column.SEQUENCE] = rows[given, column.SEQUENCE] + (places - given)
+        if rows[1:, _NUMBERED].any():
+            given = np.maximum.accumulate(places * rows[:, _NUMBERED])
+            rows[:, column.SEQUENCE] = rows[given, column.SEQUENCE] + (places - given)
+        else:
+            rows[:, column.SEQUENCE] = places + rows.item(column.SEQUENCE)
 
 
 def check_due(channel: Channel, due_ns: int) -> None:

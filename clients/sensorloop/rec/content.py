@@ -54,8 +54,7 @@ class Content:
         return track
 
     def store(self, batches: Sequence[Batch], may_rotate: bool = True) -> None:
-        """Stores batches that arrived together. None is empty."""
-        batches = [batch.repacked() for batch in batches]
+        """Stores packed batches that arrived together. None is empty, and their rows are ours."""
         size = self._waiting_bytes + sum([len(b.data) + b.rows.nbytes for b in batches])
         if may_rotate and self.count > self._count_at_rotation and self._files.full(size):
             self.rotate()
@@ -158,6 +157,9 @@ class Content:
 
     def _give_arrivals(self, batches: Sequence[Batch]) -> None:
         first, self._arrivals = self._arrivals, self._arrivals + sum([len(b.rows) for b in batches])
+        if self._arrivals == first + 1:
+            batches[0].rows[0, ARRIVAL] = first
+            return
         arrivals = np.arange(first, self._arrivals)
         if len(batches) > 1:
             arrivals[interleave(batches)] = arrivals.copy()

@@ -118,15 +118,16 @@ class Appender:
         self._space.extend_to(self.size + size)
 
     def append(self, data: bytes | memoryview) -> None:
-        rest = memoryview(data)
-        while rest:
+        end = self._filled + len(data)
+        if self._buffer and end < BUFFER_BYTES and len(data) < _COPY_WITHOUT_GIL_BYTES:
+            self._buffer[self._filled : end] = data
+            self._filled, self.size = end, self.size + len(data)
+            return
+        rest = np.frombuffer(data, np.uint8)
+        while len(rest):
             self._buffer = self._buffer or self._free.get()
             size = min(len(rest), BUFFER_BYTES - self._filled)
-            target = self._buffer[self._filled : self._filled + size]
-            if size < _COPY_WITHOUT_GIL_BYTES:
-                target[:] = rest[:size]
-            else:
-                np.frombuffer(target, np.uint8)[:] = np.frombuffer(rest, np.uint8, size)
+            np.frombuffer(self._buffer, np.uint8, size, self._filled)[:] = rest[:size]
             rest = rest[size:]
             self._filled += size
             self.size += size

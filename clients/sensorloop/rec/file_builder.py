@@ -5,10 +5,10 @@ import time
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from sensorloop.batch import FLAGS, Batch
+from sensorloop.batch import ARRIVAL, FLAGS, TIME, Batch
 from sensorloop.channel import CLOCKS, Channel
 from sensorloop.errors import InvalidError, LimitError
-from sensorloop.rec import codec, index, samples_block
+from sensorloop.rec import codec, samples_block
 from sensorloop.rec import format as rec
 from sensorloop.rec.blocks import Blocks
 from sensorloop.rec.disk import Appender
@@ -91,10 +91,12 @@ class FileBuilder:
         """Stores a packed batch as one block. Its rows have their arrivals and positions."""
         number, (_, rows, payloads) = self.number(batch.channel), batch
         self._begin()
-        flags = BlockFlag.KEYFRAME * bool((rows[:, FLAGS] & _KEYFRAME).any())
-        flags |= BlockFlag.CARRIED * carried
-        entry = index.samples_entry(self.out.size, number, flags, rows, len(payloads))
-        columns = samples_block.encode(rows, len(payloads))
+        columns, lows, highs = samples_block.encode(rows, len(payloads))
+        keyframe = bool((lows[FLAGS] or highs[FLAGS]) and (rows[:, FLAGS] & _KEYFRAME).any())
+        entry = Entry(
+            self.out.size, lows[TIME], highs[TIME], lows[ARRIVAL], len(rows), len(payloads), number,
+            Type.SAMPLES, BlockFlag.KEYFRAME * keyframe | BlockFlag.CARRIED * carried,
+        )  # fmt: skip
         self._blocks.add(*self._packer.pack(entry, payloads, columns), columns)
 
     def gap(self, channel: Channel | None, count: int, time_ns: int) -> None:

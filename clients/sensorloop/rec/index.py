@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import ARRIVAL, TIME, Ints
+from sensorloop.batch import ARRIVAL, TIME
 from sensorloop.rec import samples_block
 from sensorloop.rec.format import ENTRY, U64, Block, BlockFlag, Entry, Type
 
@@ -11,17 +11,13 @@ Entries = NDArray[np.void]
 Mask = NDArray[np.bool_]
 
 
-def samples_entry(offset: int, channel: int, flags: int, rows: Ints, payload_bytes: int) -> Entry:
-    times = rows[:, TIME]
-    low, high, arrival = int(times.min()), int(times.max()), int(rows[:, ARRIVAL].min())
-    return Entry(offset, low, high, arrival, len(rows), payload_bytes, channel, Type.SAMPLES, flags)
-
-
 def entry_of(block: Block) -> Entry:
     """Raises `ValueError` for a body that is malformed."""
     if block.type == Type.SAMPLES:
         rows, payload_bytes, _ = samples_block.decode(block)
-        return samples_entry(block.offset, block.channel, block.flags, rows, payload_bytes)
+        times, arrival = rows[:, TIME], int(rows[:, ARRIVAL].min())
+        span, counts = (int(times.min()), int(times.max())), (len(rows), payload_bytes)
+        return Entry(block.offset, *span, arrival, *counts, block.channel, block.type, block.flags)
     if block.type == Type.GAP and len(block.body) < U64.size:
         raise ValueError("it is too short")
     count = U64.unpack_from(block.body)[0] if block.type == Type.GAP else 1

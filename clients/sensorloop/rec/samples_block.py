@@ -24,6 +24,8 @@ _STORED = [
 ]
 _TAIL = struct.Struct("<8q8BqII")
 _TYPES = {1: "u1", 2: "<u2", 4: "<u4", 8: "<u8"}
+# By the bits that a column's span needs.
+_WIDTHS = [next(width for width in (0, *_TYPES) if bits <= 8 * width) for bits in range(65)]
 _TRANSFORMED = int(BlockFlag.COMPRESSED | BlockFlag.ENCRYPTED)
 
 
@@ -34,21 +36,25 @@ class Columns(NamedTuple):
     """What the payloads take at the start of the body, where they may be compressed."""
 
 
-def encode(rows: Ints, payload_bytes: int) -> bytes:
-    """What follows the payloads. The rows' positions are consecutive."""
-    position = rows.item(POSITION)
+def encode(rows: Ints, payload_bytes: int) -> tuple[bytes, list[int], list[int]]:
+    """What follows the payloads, and each column's lowest and highest value.
+
+    The first row has its position, and the others follow it.
+    """
     if len(rows) == 1:
-        row = rows.tolist()[0]
-        return _TAIL.pack(*[row[index] for index in _STORED], *bytes(8), position, 1, payload_bytes)
-    columns = np.ascontiguousarray(rows.T[_STORED])
-    bases, tops = columns.min(axis=1).tolist(), columns.max(axis=1).tolist()
-    widths = [_width(top - base) for base, top in zip(bases, tops, strict=True)]
+        lows = highs = rows.tolist()[0]
+    else:
+        rows = np.asfortranarray(rows)
+        lows, highs = rows.min(axis=0).tolist(), rows.max(axis=0).tolist()
+    widths = [_WIDTHS[(highs[index] - lows[index]).bit_length()] for index in _STORED]
     parts = [
-        (values - base).astype(_TYPES[width]).tobytes()
-        for values, base, width in zip(columns, bases, widths, strict=True)
+        (rows[:, index] - lows[index]).astype(_TYPES[width]).tobytes()
+        for index, width in zip(_STORED, widths, strict=True)
         if width
     ]
-    return b"".join(parts) + _TAIL.pack(*bases, *widths, position, len(rows), payload_bytes)
+    bases = [lows[index] for index in _STORED]
+    parts.append(_TAIL.pack(*bases, *widths, rows.item(POSITION), len(rows), payload_bytes))
+    return b"".join(parts), lows, highs
 
 
 def decode(block: Block) -> Columns:
@@ -74,7 +80,3 @@ def decode(block: Block) -> Columns:
         raise ValueError("its samples' sizes do not add up to its payload")
     rows[:, POSITION] = np.arange(count) + position
     return Columns(rows, payload_bytes, stored_bytes)
-
-
-def _width(span: int) -> int:
-    return next(width for width in (0, *_TYPES) if span < 1 << 8 * width)

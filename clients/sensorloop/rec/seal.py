@@ -1,6 +1,7 @@
 """The seal: the SHA-256 of a whole file, computed from the disk, behind whoever writes it."""
 
 import hashlib
+import itertools
 import os
 import threading
 from concurrent.futures import Future, wait
@@ -24,9 +25,11 @@ class Sealer:
     """Seals one file after the other, and yields to the writers of this process."""
 
     def __init__(self) -> None:
-        self._worker = Worker("seal")
-        self._worker.submit(_give_up_priority)
-        self._buffer = disk.aligned_buffer(READ_BYTES)
+        # One hashes a buffer while the other reads the next.
+        self._worker, self._reader = Worker("seal"), Worker("seal-read")
+        for worker in self._worker, self._reader:
+            worker.submit(_give_up_priority)
+        self._buffers = [disk.aligned_buffer(READ_BYTES) for _ in range(2)]
         self._queued: dict[object, Appender | int] = {}
         self._hashed = 0
         self._abandoned = threading.Event()
@@ -56,6 +59,7 @@ class Sealer:
         """Returns at once. The files that it has are sealed all the same, unless `abandon`."""
         if abandon:
             self._abandoned.set()
+        self._worker.submit(self._reader.close)
         self._worker.close()
 
     def _seal(self, ticket: object, path: Path, fd: int | None, source: Appender | None) -> None:
@@ -75,7 +79,16 @@ class Sealer:
                 os.close(fd)
 
     def _digest(self, path: Path, fd: int, source: Appender | None) -> bytes:
-        digest = hashlib.sha256()
+        digest, buffers = hashlib.sha256(), itertools.cycle(self._buffers)
+        data = self._read(path, fd, source, next(buffers))
+        while data:
+            ahead = self._reader.submit(partial(self._read, path, fd, source, next(buffers)))
+            digest.update(data)
+            data = ahead.result()
+        return digest.digest()
+
+    def _read(self, path: Path, fd: int, source: Appender | None, buffer: memoryview) -> memoryview:
+        """The next part of the file, once that is there. Empty at its end."""
         while not self._abandoned.is_set():
             complete = source is None or source.closed.done()
             size = source.written if source else os.fstat(fd).st_size
@@ -83,16 +96,16 @@ class Sealer:
                 source.check()
             if step := min(READ_BYTES, size - self._hashed) // ALIGNMENT * ALIGNMENT:
                 self._yield()
-                if os.preadv(fd, [self._buffer[:step]], self._hashed) < step:
+                if os.preadv(fd, [buffer[:step]], self._hashed) < step:
                     raise StorageError(f"{path} is shorter than what was written")
-                digest.update(self._buffer[:step])
                 self._hashed += step
-            elif source and not complete:
+                return buffer[:step]
+            if source and not complete:
                 wait([source.closed], IDLE_SECONDS)
             elif size > self._hashed:
                 raise StorageError(f"{path} was not closed, and cannot be sealed")
             else:
-                return digest.digest()
+                return buffer[:0]
         raise UnavailableError(f"{path} has no seal yet")
 
     def _yield(self) -> None:

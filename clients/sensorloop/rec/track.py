@@ -75,10 +75,11 @@ class Track:
             yield from split(batch._replace(data=memoryview(bytes(batch.data))))
 
     def _write(self, batch: Batch, file: FileBuilder) -> None:
-        if batch.rows[:, MISSED].any():
+        if np.count_nonzero(batch.rows[:, MISSED]):
             for row in batch.rows[batch.rows[:, MISSED] > 0].tolist():
                 file.gap(self.channel, row[MISSED], row[TIME])
-        for piece in [batch] if cost(batch) <= 2 * BATCH_BYTES else split(batch):
+        whole = len(batch.rows) == 1 or cost(batch) <= 2 * BATCH_BYTES
+        for piece in [batch] if whole else split(batch):
             piece.rows[0, POSITION] = self._position
             file.samples(piece)
             self._position += len(piece.rows)

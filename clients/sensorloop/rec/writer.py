@@ -172,7 +172,7 @@ class Writer(Sink):
 
     def write(self, batches: Sequence[Batch]) -> None:
         """Stores batches that arrived together, with their own sequence numbers and times."""
-        self._do(partial(self._store, batches))
+        self._do(partial(self._store, [batch.repacked() for batch in batches]))
 
     def gap(self, channel: Channel, count: int) -> None:
         """Notes that `count` samples were lost after the channel's last one."""
