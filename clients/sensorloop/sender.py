@@ -141,7 +141,7 @@ class Sender(ABC):
         self._pending += row, payload
         self._room -= size + ROW_BYTES
         if self._room <= 0:
-            self._announce()
+            self._announce(row)
 
     def send_many(
         self,
@@ -257,14 +257,17 @@ class Sender(ABC):
         self._sequence = batch.rows.item(count - 1, column.SEQUENCE) + 1
         self.credit -= cost(batch)
 
-    def _announce(self) -> None:
+    def _announce(self, row: bytes) -> None:
         """Tells the sink of the pending samples, and has them dispatched if it is time."""
         sink = self._sink
         with sink.lock:
-            if not self._pending:
-                return
             if self.error:
-                self.wait_for_credit()
+                # It was closed during this very send, which fails unless its sample has gone out.
+                for place in (n for n, item in enumerate(self._pending) if item is row):
+                    del self._pending[place : place + 2]
+                    raise copy.copy(self.error)
+            if self.error or not self._pending:
+                return
             full = self._announced and self._room <= 0
             if not self._announced:
                 sink.waiting.append(self)

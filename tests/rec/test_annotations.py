@@ -6,11 +6,6 @@ from sensorloop import Recording, Writer
 from sensorloop.rec.verify import verify
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "drive.rec"
-
-
 def test_marks_and_attachments_come_back(path):
     with Writer(path) as out:
         out.relate_clock("gps", time_ns=100, host_ns=5000)
@@ -42,3 +37,23 @@ def test_what_cannot_be_stored_is_refused_and_costs_nothing(path):
                 bad()
         out.mark("fine")
     assert [mark.name for mark in Recording(path).marks] == ["fine"]
+
+
+@pytest.mark.parametrize("clock", ["simulation", "internal"])
+def test_a_mark_of_now_stands_by_the_latest_sample_however_fast_its_clock_runs(path, clock):
+    with Writer(path) as out:
+        sender = out.channel("a", encoding="raw", clock=clock)
+        for hour in range(3):
+            sender.send(b"", time_ns=hour * 3600 * 10**9)
+            out.mark("hour")
+    assert [mark.time_ns // (60 * 10**9) for mark in Recording(path).marks] == [0, 60, 120]
+
+
+def test_tags_are_as_they_were_last_set(path):
+    with Writer(path) as out:
+        out.tag({"car": "7", "weather": "rain", "keep": ""})
+        out.tag({"weather": None, "car": "8"})
+        for bad in {"lap": 3}, {"": "x"}, ["a"], {str(n): "" for n in range(300)}:
+            with pytest.raises(sensorloop.Error):
+                out.tag(bad)
+    assert Recording(path).tags == {"car": "8", "keep": ""}

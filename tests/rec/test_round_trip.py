@@ -1,6 +1,10 @@
+import contextlib
 import fcntl
 import os
 import struct
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +16,7 @@ import sensorloop
 from sensorloop import Recording, Writer
 from sensorloop.batch import PUBLISH, TIME, Batch, new_rows
 from sensorloop.rec import blocks as structure
-from sensorloop.rec import merge, scratch
+from sensorloop.rec import format, merge, scratch
 from sensorloop.rec.verify import verify
 from sensorloop.v1.channel_pb2 import Channel
 from tests.processes import eventually, python
@@ -28,11 +32,6 @@ sends = st.lists(
     ),
     max_size=80,
 )
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "drive.rec"
 
 
 @pytest.fixture
@@ -286,3 +285,114 @@ def test_a_stray_time_in_each_block_does_not_multiply_the_work(path, monkeypatch
     times = [sample.time_ns for sample in Recording(path).samples()]
     assert (len(times), times == sorted(times)) == (300_000, True)
     assert len(looks) < 10 * 300
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_memory_is_bounded_whatever_the_order_of_time(path, monkeypatch, compress):
+    count = 120_000
+    times = np.random.default_rng(0).permutation(count)
+    with Writer(path, seal=False, compress=compress) as out:
+        rows = np.repeat(times[:, None], 8, axis=1)
+        out.channel("imu", encoding="raw").send_many(rows, times_ns=times)
+    monkeypatch.setattr(scratch, "MAX_HELD_BYTES", 1)
+    monkeypatch.setattr(merge, "STEP_SAMPLES", 4096)
+    seen = 0
+    tracemalloc.start()
+    try:
+        for group in Recording(path).groups():
+            for batch in group.batches:
+                expected = np.arange(seen, seen := seen + len(batch.rows))
+                assert (batch.rows[:, TIME] == expected).all()
+                assert (np.frombuffer(batch.payloads(), np.int64)[::8] == expected).all()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # The columns alone are 80 bytes a sample.
+    assert (seen, peak < count * 40) == (count, True)
+
+
+def test_a_seek_reads_only_the_index_blocks_that_it_needs(path, monkeypatch):
+    monkeypatch.setattr(structure, "INDEX_EVERY_BLOCKS", 4)
+    with Writer(path, seal=False) as out:
+        sender = out.channel("camera", encoding="raw")
+        for n in range(400):
+            sender.send(bytes(300_000), time_ns=n)
+    rec, read, read_block = Recording(path), [], format.read_block
+    monkeypatch.setattr(format, "read_block", lambda *a: read.append(a[1]) or read_block(*a))
+    assert next(rec.samples(start_ns=200)).time_ns == 200
+    assert len(read) < 10
+
+
+def test_sequence_numbers_go_on_from_whichever_was_given_last(path):
+    with Writer(path) as out:
+        sender = out.channel("a", encoding="raw")
+        for payload, sequence in (
+            (b"", None),
+            (b"", None),
+            (b"", 10),
+            (b"", None),
+            (bytes(1 << 17), None),
+            (b"", None),
+            (b"", 3),
+        ):
+            sender.send(payload, time_ns=0, sequence=sequence)
+        sender.send_many([b""] * 2, times_ns=[0, 0])
+        sender.send(bytearray(1), time_ns=0, flags=2)
+    assert [s.sequence for s in Recording(path).samples()] == [0, 1, 10, 11, 12, 13, 3, 4, 5, 6]
+
+
+def test_threads_that_share_a_sender_lose_nothing_up_to_the_close(path):
+    sent = [0] * 3
+
+    def send(number):
+        with contextlib.suppress(sensorloop.InvalidError):
+            while True:
+                sender.send(b"%d" % number * (sent[number] % 5 + 1), time_ns=sent[number])
+                sent[number] += 1
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as threads, Writer(path, flush_seconds=0.01) as out:
+            sender = out.channel("a", encoding="raw")
+            threads.map(send, range(3))
+            eventually(lambda: min(sent) > 10_000)
+    finally:
+        sys.setswitchinterval(interval)
+    samples = list(Recording(path).samples())
+    assert sorted(s.sequence for s in samples) == list(range(len(samples)))
+    assert {(s.time_ns, bytes(s.payload)) for s in samples} == {
+        (n, b"%d" % number * (n % 5 + 1)) for number in range(3) for n in range(sent[number])
+    }
+
+
+def test_the_declared_byte_order_is_honoured_and_the_bytes_stay_as_sent(path):
+    big = {"byte_order": "big"}
+    with Writer(path) as out:
+        out.channel("raw", encoding="mono16", width=2, height=1, **big).send(b"\1\2\0\3", 0)
+        out.channel("can", encoding="struct", dtype=[("id", "u4")], **big).send(b"\0\0\1\2", 1)
+    picture, frame = Recording(path).samples()
+    assert (picture.payload, picture.array().tolist()) == (b"\1\2\0\3", [[258, 3]])
+    assert picture.array().dtype == np.uint16
+    assert frame.array()["id"].tolist() == [258]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"path": None},
+        {"path": "a\0b"},
+        {"key": "secret"},
+        {"flush_seconds": 1.5},
+        {"segment_bytes": 0},
+        {"segment_seconds": float("nan")},
+        {"min_free_bytes": "1"},
+        {"append": True},
+        {"sync_source": "ntp"},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_refused_before_a_file_is_made(path, options):
+    with pytest.raises(sensorloop.InvalidError):
+        Writer(**{"path": path} | options)
+    assert not path.exists()

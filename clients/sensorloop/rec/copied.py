@@ -54,7 +54,7 @@ class Copy:
         self._path, self._file = path, self._files.current
         seals = [header.seal.hex() if any(header.seal) else None for header in sources]
         self._origin = {"made_by": how, "source_seals": seals}
-        self.samples = 0
+        self.samples = self.carried = 0
         self._first_arrival = self._next_arrival = 0
 
     def next_source(self) -> None:
@@ -80,6 +80,7 @@ class Copy:
             self._file.out.reserve(len(piece.data) + piece.rows.nbytes)
             self._file.samples(piece, carried)
             self.samples += stop - start
+            self.carried += (stop - start) * carried
 
     def gap(self, channel: Channel | None, count: int, time_ns: int) -> None:
         self._file.gap(channel, count, time_ns)

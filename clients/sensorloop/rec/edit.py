@@ -48,7 +48,8 @@ def cut(
         _describe(copy, [(source, selection)])
         _copy_samples(copy, selection, [], progress)
         _copy_annotations(copy, [source], window)
-        if not copy.samples:
+        only_latched = all(channel.latched for channel in selection.spans)
+        if not copy.samples or (copy.samples == copy.carried and not only_latched):
             raise NotFoundError(f"{source.path} has no such samples in that span of time")
     return copy.samples
 
@@ -145,15 +146,17 @@ def _copy_annotations(
     copy: Copy, sources: Sequence[Recording], window: tuple[float, float]
 ) -> None:
     tags: dict[str, str] = {}
-    attached = set()
+    # Parts of one recording have the same marks and attachments.
+    marked: set[tuple[str, int]] = set()
+    attached: set[bytes] = set()
     for source in sources:
         tags |= source.tags
         clock, (start, end) = source.timeline, window
-        for mark in source.marks:
-            if start <= mark.time_ns < end:
-                place = (clock, mark.time_ns) if clock else None
-                body = annotations.mark_body(mark.name, mark.details, place)
-                copy.annotation(Type.MARK, mark.host_time_ns, body)
+        for name, host_ns, time_ns, details in source.marks:
+            if start <= time_ns < end and (name, host_ns) not in marked:
+                body = annotations.mark_body(name, details, (clock, time_ns) if clock else None)
+                copy.annotation(Type.MARK, host_ns, body)
+        marked |= {mark[:2] for mark in source.marks}
         for name, media_type, host_ns, content in source.attachments:
             if (body := annotations.attachment_body(name, media_type, content)) not in attached:
                 attached.add(body)

@@ -17,6 +17,8 @@ from sensorloop.sender import cost
 # How much is read, and roughly how many samples are given out, at a time.
 STEP_BYTES = 1 << 20
 STEP_SAMPLES = 16384
+# Each may keep a segment of its own mapped.
+STEP_BLOCKS = 128
 LEAST_SHARE = 16
 # Payloads up to this size are copied, where that spares making a batch for each.
 COPIED_BYTES = 1024
@@ -76,7 +78,7 @@ def merge(blocks: Iterator[Unread]) -> Iterator[Group]:
         size = STEP_BYTES if heap and unread and heap[0][0] < unread.key else 0
         while unread and size < STEP_BYTES:
             run = unread.load()
-            size += cost(run.batch)
+            size += max(cost(run.batch), STEP_BYTES // STEP_BLOCKS)
             if len(run.batch.rows):
                 run = run._replace(batch=held.take(number := next(numbers), run.batch))
                 heapq.heappush(heap, (run.key(0), number, run))

@@ -117,7 +117,10 @@ class Recording:
     def attachments(self) -> list[Attachment]:
         """In the order in which they were attached."""
         segments, parse = self._open_segments(), annotations.parse_attachment
-        return [found for s in segments for found in s.annotations(Type.ATTACHMENT, parse)]
+        # After a missing segment, the next one's repeats are read too.
+        return list(
+            dict.fromkeys(a for s in segments for a in s.annotations(Type.ATTACHMENT, parse))
+        )
 
     @cached_property
     def tags(self) -> dict[str, str]:

@@ -16,6 +16,7 @@ from sensorloop.rec.codec import Opener
 from sensorloop.rec.copied import AS_THE_SOURCES, Copy, Packing
 from sensorloop.rec.format import NO_CHANNEL, Block, BlockFlag, Entry, Feature, Header, Type
 from sensorloop.rec.mapped import as_path, map_file, segment_paths
+from sensorloop.rec.samples_block import POSITION
 from sensorloop.rec.segment import MALFORMED, parse_samples
 from sensorloop.rec.survey import Survey
 from sensorloop.rec.verify import Problem
@@ -54,6 +55,8 @@ def recover(
     """
     report = Recovery()
     surveys = [Survey(path, progress) for path in segment_paths(as_path(source))]
+    if (failure := surveys[0].failure) and all(survey.failure for survey in surveys):
+        raise failure
     for survey in surveys:
         if survey.header and survey.encrypted:
             # A header that was guessed does not know.
@@ -79,6 +82,7 @@ class _Salvage:
         self._last: Header | None = None
         # By channel: lost, and not yet told with a later sample.
         self._missed: Counter[str] = Counter()
+        self._positions: dict[str, int] = {}
         self._host_ns = 0
 
     def take(self, survey: Survey, progress: Callable[[int], None]) -> None:
@@ -109,7 +113,7 @@ class _Salvage:
                 done = offset
         progress(survey.size - done)
         self._account(survey)
-        self._last = header
+        self._last = header or last
 
     def _keep(self, survey: Survey, block: Block, opener: Opener) -> None:
         entry = None
@@ -131,11 +135,20 @@ class _Salvage:
 
     def _keep_samples(self, channel: Channel, block: Block, opener: Opener) -> None:
         batch = parse_samples(block, channel, opener)
+        last, carried = self._positions.get(channel.name), bool(block.flags & BlockFlag.CARRIED)
+        self._positions[channel.name] = batch.rows.item(-1, POSITION)
+        if carried and last is not None and 0 <= last - batch.rows.item(POSITION) < 1 << 32:
+            # After a missing segment, the next may still repeat some of what is there.
+            repeats = last + 1 - batch.rows.item(POSITION)
+            if repeats >= len(batch.rows):
+                self._positions[channel.name] = last
+                return
+            batch = batch.take(slice(repeats, None))
         batch.rows[0, MISSED] += self._missed.pop(channel.name, 0)
         self._host_ns = batch.rows.item(-1, PUBLISH)
         # For a clock whose own blocks are gone.
         self._copy.relate_clock(channel.clock, (batch.rows.item(TIME), batch.rows.item(PUBLISH)))
-        self._copy.add(batch, bool(block.flags & BlockFlag.CARRIED))
+        self._copy.add(batch, carried)
 
     def _keep_gap(self, survey: Survey, entry: Entry) -> None:
         channel = None if entry.channel == NO_CHANNEL else _channel(survey, entry.channel)

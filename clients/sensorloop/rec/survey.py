@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sensorloop.channel import Channel
-from sensorloop.errors import DamagedError, InvalidError
+from sensorloop.errors import DamagedError, Error, InvalidError
 from sensorloop.rec import format as rec
 from sensorloop.rec.file_builder import Reading
 from sensorloop.rec.format import ENTRY, Block, Entry, Header, Type
@@ -35,6 +35,8 @@ class Survey:
         self.channels: dict[int, Channel] = {}
         self.clocks: dict[str, Reading] = {}
         self.closed = self.encrypted = False
+        self.failure: Error | None = None
+        """Why nothing at all can be made of it."""
         self.header = self._read_header(file)
         self._listed: set[int] = set()
         start = self.header.blocks_start if self.header else self.size
@@ -67,16 +69,21 @@ class Survey:
 
     def _read_header(self, file: mmap.mmap) -> Header | None:
         try:
-            if not (header := read_header(self.path, file)):
-                self.unsound.append(Unsound(0, self.size))
-        except (DamagedError, InvalidError):
-            if _is_sound(file[: rec.HEADER_BYTES]) and file[: len(rec.MAGIC)] == rec.MAGIC:
-                header = Header._make(rec.HEADER.unpack_from(file))
-                if header.version != rec.VERSION or header.features & ~sum(rec.Feature):
-                    raise
-            elif not (header := _repaired(file[: rec.HEADER_BYTES]) or _guessed(file)):
+            header = read_header(self.path, file)
+        except (DamagedError, InvalidError) as error:
+            if not _is_sound(start := file[: rec.HEADER_BYTES]):
+                header = _repaired(start) or _guessed(file)
+            elif isinstance(error, DamagedError):
+                header = Header._make(rec.HEADER.unpack_from(start))
+            else:
                 raise
-            self.unsound.append(Unsound(0, min(header.blocks_start, self.size)))
+            self.failure = None if header else error
+        else:
+            if header:
+                return header
+        self.unsound.append(
+            Unsound(0, min(header.blocks_start, self.size) if header else self.size)
+        )
         return header
 
 
