@@ -1,7 +1,7 @@
 """Jobs that read channels from the bus and publish what they make of each sample."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -15,10 +15,12 @@ from sensorloop.channel import Channel
 from sensorloop.digest import Digest
 from sensorloop.errors import CodecError, Error, UnavailableError, WaitError
 from sensorloop.sample import Flag, Sample, Unpacker
-from sensorloop_runtime.job_context import JobContext
+from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
 
 # How many samples of one channel are taken off the bus ahead of their turn.
 LANE_DEPTH = 4
+# How long the outputs of an input that has gone stay on the bus, for a publisher that restarts.
+LINGER_SECONDS = 2.0
 _INHERITED = int(Flag.INVALID | Flag.INJECTED)
 
 LATENCY = Histogram(
@@ -33,6 +35,8 @@ class Result(NamedTuple):
     channel: Channel
     payload: bytes
     flags: int = 0
+    source: Sample | None = None
+    """The sample that it was made of, if that is an earlier one."""
 
 
 class Session(Protocol):
@@ -40,7 +44,8 @@ class Session(Protocol):
 
     def process(self, sample: Sample, after_gap: bool) -> Sequence[Result]: ...
 
-    def close(self) -> None: ...
+    def close(self) -> Sequence[Result]:
+        """Gives the results that it still holds, each with its source."""
 
 
 def derived_flags(source: Sample, own: int) -> int:
@@ -65,19 +70,37 @@ class Transform:
     def run(self) -> None:
         unpacker = Unpacker()
         lanes: dict[str, _Lane] = {}
-        with ExitStack() as closing:
+        tended_at = 0.0
+        try:
             for batches in self._context.receive(self._receiver):
                 for batch in batches:
                     if not self._wanted(batch.channel):
                         continue
                     if not (lane := lanes.get(batch.channel.name)):
                         lane = lanes[batch.channel.name] = _Lane(self._context, self._open_session)
-                        closing.callback(lane.close)
                     for sample in unpacker.samples(batch):
                         lane.put(sample)
-                if not batches:
+                if self._receiver.lockstep:
+                    # Asking for more says that the bus has the outputs of these.
                     for lane in lanes.values():
-                        lane.collect()
+                        lane.collect(leave=0)
+                if time.monotonic() - tended_at > STOP_CHECK_SECONDS:
+                    self._tend(lanes)
+                    tended_at = time.monotonic()
+        finally:
+            with ExitStack() as closing:
+                for lane in lanes.values():
+                    closing.callback(lane.close)
+
+    def _tend(self, lanes: dict[str, "_Lane"]) -> None:
+        """Gives up the thread, the session and the output channels of an input that has gone."""
+        present = self._receiver.published()
+        for name, lane in list(lanes.items()):
+            lane.collect()
+            if name in present:
+                lane.seen_at = time.monotonic()
+            elif time.monotonic() - lane.seen_at > LINGER_SECONDS:
+                lanes.pop(name).close(unpublish=True)
 
 
 class _Lane:
@@ -90,10 +113,14 @@ class _Lane:
         self._source: Channel | None = None
         self._session: Session | None = None
         self._publishers: dict[str, Publisher] = {}
-        # Lost upstream or refused here, and not yet reported with an output.
+        # Lost upstream or refused here, and how many of those each output has been told of.
         self._missed = 0
+        self._told: Counter[str] = Counter()
+        self._after_gap = False
+        self.seen_at = 0.0
 
     def put(self, sample: Sample) -> None:
+        self.seen_at = time.monotonic()
         self._pending.append(self._thread.submit(self._handle, sample))
         self.collect(leave=LANE_DEPTH)
 
@@ -102,12 +129,19 @@ class _Lane:
         while self._pending and (self._pending[0].done() or len(self._pending) > leave):
             self._pending.popleft().result()
 
-    def close(self) -> None:
+    def close(self, unpublish: bool = False) -> None:
         try:
             self.collect(leave=0)
+            self._end_session()
+            for name, publisher in self._publishers.items() if unpublish else ():
+                with suppress(Error):
+                    if missed := self._missed - self._told[name]:
+                        publisher.skip(missed)
+                    publisher.close()
         finally:
             self._thread.shutdown(cancel_futures=True)
-            self._end_session()
+            if self._session:
+                self._session.close()
             for name in self._publishers:
                 with suppress(KeyError):
                     LATENCY.remove(self._context.job.name, name)
@@ -115,7 +149,9 @@ class _Lane:
     def _end_session(self) -> None:
         if session := self._session:
             self._session = None
-            session.close()
+            for result in session.close():
+                assert result.source
+                self._publish(result.source, result)
 
     def _handle(self, sample: Sample) -> None:
         if sample.info is not self._source:
@@ -123,15 +159,15 @@ class _Lane:
             self._end_session()
             self._source = sample.info
         self._missed += sample.missed
+        after_gap, self._after_gap = self._after_gap or sample.missed > 0, False
         try:
             self._session = self._session or self._open_session(sample.info)
-            for result in self._session.process(sample, after_gap=self._missed > 0):
-                self._publish(sample, result)
-            self._missed = 0
+            for result in self._session.process(sample, after_gap):
+                self._publish(result.source or sample, result)
         except (WaitError, UnavailableError, CodecError):
             raise
         except Error as error:
-            self._missed += 1
+            self._missed, self._after_gap = self._missed + 1, True
             self._context.note(f"{sample.channel} is being skipped: {error}")
 
     def _publisher(self, channel: Channel) -> Publisher:
@@ -150,6 +186,7 @@ class _Lane:
 
     def _publish(self, sample: Sample, result: Result) -> None:
         context, name = self._context, result.channel.name
+        missed, self._told[name] = self._missed - self._told[name], self._missed
         send = partial(
             self._publisher(result.channel).send,
             result.payload,
@@ -157,7 +194,7 @@ class _Lane:
             sequence=sample.sequence,
             exposure_ns=sample.exposure_ns,
             flags=derived_flags(sample, result.flags),
-            missed=self._missed,
+            missed=missed,
         )
         context.insist(send)
         output = context.outputs[name]
@@ -166,5 +203,5 @@ class _Lane:
             output.digest.add(sample.sequence, sample.time_ns, result.payload)
         output.samples += 1
         output.payload_bytes += len(result.payload)
-        output.missed += self._missed
+        output.missed += missed
         LATENCY.labels(context.job.name, name).observe((time.time_ns() - sample.publish_ns) / 1e9)

@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,8 @@ from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
 from sensorloop.bus.recordings import Recordings
+from sensorloop.bus.replays import Replays
+from sensorloop.bus.sensing import sense
 from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
 from sensorloop.channel import Channel, as_patterns
@@ -28,6 +30,7 @@ from sensorloop.sender import split
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.encoder_pb2 import GetEncoderStatusRequest, GetEncoderStatusResponse
 from sensorloop.v1.encoder_pb2_grpc import EncoderServiceStub
+from sensorloop.v1.osi_pb2 import Measurement
 
 STALL_SECONDS = 10.0
 JOIN_WAIT_SECONDS = 0.25
@@ -62,8 +65,9 @@ class Connection:
         self.address = self._endpoint.address
         self.jobs = Jobs(self._endpoint)
         self.recordings = Recordings(self._endpoint, self.jobs)
+        self.replays = Replays(self._endpoint, self.jobs)
         program = name or job or Path(sys.argv[0]).name or "python"
-        self._client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
+        self.client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
         self._job, self._stall_seconds = job, stall_seconds
         self._lock = threading.Lock()
         self._outbox: Outbox | None = None
@@ -122,6 +126,15 @@ class Connection:
         """Pulls pictures of one instant from the encoder, by a profile or settings for each."""
         return Images(self._endpoint, requests)
 
+    def sense(
+        self, frames: Iterable[Any], rig: Mapping[str, Any], *, views: bool = False
+    ) -> Iterator[Measurement]:
+        """What the OSI service's sensors make of GroundTruth or SensorView messages.
+
+        Bytes are taken for a serialized GroundTruth. `rig` has the fields of a rig file.
+        """
+        return sense(self._endpoint, frames, rig, views)
+
     def encoder_status(self) -> GetEncoderStatusResponse:
         """Which back end the encoder and each of its sessions run on, and why."""
         with self._endpoint.service("encoder") as channel:
@@ -145,11 +158,11 @@ class Connection:
             queue_bytes=int(queue_bytes),
             acknowledges=True,
             early=early,
-            client=self._client,
+            client=self.client,
             job=self._job,
             outputs=outputs,
         )
-        receiver = Receiver(self._endpoint, start)
+        receiver = Receiver(self._endpoint, start, self._flush)
         self._receivers.add(receiver)
         return receiver
 
@@ -161,6 +174,14 @@ class Connection:
                 raise InvalidError(f"{publisher.channel.name}: the batch is of another channel")
             pieces += [(publisher, p._replace(data=publisher.stage(p.data))) for p in split(batch)]
         self._shared_outbox().put(pieces)
+
+    def begin_lockstep(self) -> None:
+        """From now on, each sample of this connection is a step; docs/bus.md has the rules."""
+        self._shared_outbox().begin_lockstep()
+
+    def settle(self, timeout: float) -> bool:
+        """Whether all that was sent has found room, or in lockstep is done, within `timeout` s."""
+        return self._shared_outbox().settle(timeout)
 
     def channels(self) -> pb.ListChannelsResponse:
         """The channels and subscribers on the bus now."""
@@ -191,12 +212,16 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _flush(self) -> None:
+        if self._outbox:
+            self._outbox.flush_all()
+
     def _shared_outbox(self) -> Outbox:
         with self._lock:
             if self._closed:
                 raise UnavailableError("the connection is closed")
             if self._outbox is None:
-                self._outbox = Outbox(self._endpoint, self._client, self._job, self._stall_seconds)
+                self._outbox = Outbox(self._endpoint, self.client, self._job, self._stall_seconds)
             return self._outbox
 
 
