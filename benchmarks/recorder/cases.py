@@ -91,12 +91,14 @@ def _write_frames(size: int, count: int, case: str) -> Iterator[Row]:
         "ours": write_ours,
         **PEERS,
         disk: files.write_bare,
+        "arrays": partial(write_ours, send=files.send_arrays),
         "sealed": partial(write_ours, seal=True),
     }
     costs, gb = _write(load, sides), load.size / 1e9
     yield _rate(case, "GB/CPU-s", gb, costs, "ours", FOXGLOVE)
     yield _rate(f"{case}-disk", "GB/s", gb, costs, "ours", disk)
     yield _rate(f"{case}-rate", "GB/s", gb, costs, "ours", FOXGLOVE)
+    yield _rate(f"{case}-arrays", "GB/CPU-s", gb, costs, "arrays", FOXGLOVE)
     yield _rate(f"{case}-sealed", "GB/CPU-s", gb, costs, "sealed", FOXGLOVE)
     yield _rate(f"{case}-sealed-rate", "GB/s", gb, costs, "sealed", FOXGLOVE)
 
@@ -221,10 +223,15 @@ def _calls(case: str) -> Iterator[Row]:
         copy = "a copy on the disk"
         costs = {
             "ours": timed(partial(loop.recordings.download, "stored", data / "download")),
-            copy: timed(lambda: (shutil.copytree(stored, data / "copy"), os.sync())),
+            copy: timed(partial(_copy, stored, data / "copy")),
         }
         assert files.read_ours(data / "download") == frames.checksum
         yield _rate(f"{case}-download", "GB/s", frames.size / 1e9, costs, "ours", copy)
+
+
+def _copy(source: Path, target: Path) -> None:
+    shutil.copytree(source, target)
+    os.sync()
 
 
 def _commands(case: str) -> Iterator[Row]:

@@ -39,7 +39,7 @@ class Load:
 
     @property
     def size(self) -> int:
-        return self.count * self.payloads.shape[1]
+        return self.count * len(self.payloads[0])
 
     @cached_property
     def samples(self) -> Sequence[tuple[int, bytes]]:
@@ -86,6 +86,11 @@ def send_each(sender: Sender, load: Load) -> None:
         send(payload, time_ns=time_ns)
 
 
+def send_arrays(sender: Sender, load: Load) -> None:
+    for n in range(load.count):
+        sender.send(load.payloads[n % len(load.payloads)], time_ns=n * 10**6)
+
+
 def send_batches(sender: Sender, load: Load) -> None:
     for start in range(0, load.count, BATCH):
         sender.send_many(load.payloads, times_ns=np.arange(start, start + BATCH) * 10**6)
@@ -104,7 +109,7 @@ def write_ours(
 
 def write_mcap(path: Path, load: Load, batched: bool = False, **choices: Any) -> None:
     """One checksum over each byte, as ours has. By default it would compute two."""
-    usual = {"compression": None, "calculate_data_section_crc": False, "chunk_size": 1 << 20}
+    usual: dict[str, Any] = {"compression": None, "calculate_data_section_crc": False}
     options = MCAPWriteOptions(**usual | choices)
     context = foxglove.Context()
     schema = foxglove.Schema(name="raw", encoding="raw", data=b"raw")

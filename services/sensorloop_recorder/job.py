@@ -30,10 +30,9 @@ class RecordJob:
         self._notes = ["it was interrupted, and goes on in a new segment"] * context.resumed
         try:
             session.writer.declare(self._receiver.channels())
+            session.store_tags()
             if context.resumed:
                 session.writer.interruption()
-            else:
-                session.store_tags()
             if session.ring and context.resumed and name in recorder.crashed:
                 # A loss of power may be the very event that the ring is there for.
                 session.annotate(pb.Annotations(marks=[pb.Mark(name="crash")]))

@@ -4,7 +4,7 @@ import logging
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from sensorloop.errors import ConflictError, Error, InvalidError, NotFoundError,
 from sensorloop.job import checked_job_name
 from sensorloop.rec.crash import close_after_crash, has_seal
 from sensorloop.rec.describe import describe
-from sensorloop.rec.disk import sync_folder
+from sensorloop.rec.disk import remove_if_empty, sync_folder
 from sensorloop.rec.mapped import numbered_segments, segment_paths
 from sensorloop.rec.recording import Recording
 from sensorloop.services import recording_folder
@@ -62,13 +62,16 @@ class Library:
         with Recording(self.folder(name)) as recording:
             return describe(recording)
 
-    def briefs(self) -> list[pb.RecordingInfo]:
-        """All recordings without details, oldest first. Only those that changed are opened."""
+    def briefs(self, unopened: Container[str] = ()) -> list[pb.RecordingInfo]:
+        """All recordings without details, oldest first. Only those that changed are opened.
+
+        Of those that are to stay `unopened`, only the size is told.
+        """
         briefs = {}
         for name in self.names():
             # It may be deleted, or a ring may drop a segment, while it is looked at.
             with suppress(OSError):
-                briefs[name] = self._brief(name)
+                briefs[name] = self._brief(name, name not in unopened)
         self._briefs = briefs
         found = [pb.RecordingInfo.FromString(b.SerializeToString()) for _, b in briefs.values()]
         return sorted(found, key=lambda info: (info.start_time_ns, info.name))
@@ -108,24 +111,22 @@ class Library:
             with suppress(Error):
                 yield from close_unfinished(self.folder(name))
 
-    def _brief(self, name: str) -> tuple[object, pb.RecordingInfo]:
+    def _brief(self, name: str, opened: bool) -> tuple[object, pb.RecordingInfo]:
         folder = self.root / name
         stats = [path.lstat() for path in sorted(folder.glob("*.rec"))]
         state = [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
         # A seal changes no size, and may come within one tick of the file system's clock.
         if (known := self._briefs.get(name)) and known[0] == state and known[1].sealed:
             return known
-        try:
-            with Recording(self.folder(name)) as recording:
-                return state, describe(recording, details=False)
-        except Error as error:
-            return state, pb.RecordingInfo(
-                name=name,
-                start_time_ns=folder.stat().st_mtime_ns,
-                size=sum(stat.st_size for stat in stats),
-                segments=len(stats),
-                problem=str(error),
-            )
+        size, started_ns = sum(stat.st_size for stat in stats), folder.stat().st_mtime_ns
+        info = pb.RecordingInfo(name=name, start_time_ns=started_ns, size=size, segments=len(stats))
+        if opened:
+            try:
+                with Recording(self.folder(name)) as recording:
+                    info = describe(recording, details=False)
+            except Error as error:
+                info.problem = str(error)
+        return state, info
 
 
 def close_unfinished(folder: Path) -> Iterator[Path]:
@@ -133,7 +134,7 @@ def close_unfinished(folder: Path) -> Iterator[Path]:
     for path in numbered_segments(folder):
         try:
             with file_errors(path):
-                if not has_seal(path):
+                if not (has_seal(path) or remove_if_empty(path)):
                     close_after_crash(path)
                     yield path
         except ConflictError:

@@ -111,18 +111,19 @@ class Recorder:
         _set_active(info, name in self._active())
         return info
 
-    def delete(self, name: str, still: Callable[[], bool] = lambda: True) -> None:
-        """`still` is asked when nobody else can change the recording any more."""
+    def delete(self, name: str, still: Callable[[], bool] = lambda: True) -> bool:
+        """Returns `still`, which is asked when nobody else can change the recording any more."""
         with self._claim(name):
             self._refuse_if_active(name)
             if not still():
-                return
+                return False
             discarded = self.library.discard(name)
         self.library.purge(discarded)
+        return True
 
     def annotate(self, name: str, added: pb.Annotations) -> str:
         """Returns when they are on the disk, with the name of the recording that keeps them."""
-        if session := self._sessions.get(name):
+        if (session := self._sessions.get(name)) and not session.closing.is_set():
             keeper = session.annotate(added)
             session.writer.flush()
             return keeper
@@ -211,15 +212,16 @@ class Recorder:
 
     def _retain(self) -> None:
         def choose() -> tuple[str, str] | None:
-            recordings = self.list({})
+            # Opening one that is being written would read its last blocks back from the disk.
+            recordings = self.library.briefs(unopened=self._active())
             ends = [self.library.written_ns(recording.name) for recording in recordings]
             limits, (free, _) = self._config.retention, self._space()
             return retention.next_to_go(recordings, ends, limits, time.time_ns(), free)
 
         while not self.stopping and (choice := choose()):
             # It may be marked at this very moment.
-            self.delete(choice[0], still=lambda: choose() == choice)
-            log.info("retention took %s: %s", *choice)
+            if self.delete(choice[0], still=lambda: choose() == choice):
+                log.info("retention took %s: %s", *choice)
 
     def _repeat(self, seconds: float, work: Callable[[], object]) -> None:
         def run() -> None:

@@ -10,9 +10,9 @@ DAY_NS = 86_400 * 10**9
 
 
 def is_spared(recording: RecordingInfo) -> bool:
-    """One that cannot be read, or was never closed, may have marks that nobody has seen."""
+    """One that is not closed is still being written, or may have marks that cannot be read."""
     marked = recording.mark_count > 0 or KEEP_TAG in recording.tags
-    return marked or recording.active or not recording.closed
+    return marked or not recording.closed
 
 
 def next_to_go(

@@ -14,6 +14,7 @@ from sensorloop.errors import Error, InvalidError
 from sensorloop.rec import annotations
 from sensorloop.rec.describe import as_dict
 from sensorloop.rec.keys import load_key
+from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.seal import Sealer
 from sensorloop.rec.writer import Writer
 from sensorloop.v1 import recorder_pb2 as pb
@@ -48,7 +49,9 @@ class Session:
         self.samples = 0
         self.catch_up: Callable[[], None] = lambda: None
         """Returns when `write` has been given all that was on its way."""
-        self._tags = annotations.changed_tags({}, dict(settings.tags))
+        tags = annotations.changed_tags({}, dict(settings.tags))
+        # Earlier segments hand their tags on, which may have been changed since.
+        self._tags = {} if numbered_segments(folder) else tags
         self._mark_on = as_patterns(list(settings.mark_on)) if settings.mark_on else []
         self._marked_ns: dict[str, int] = {}
         self._started_ns = time.time_ns()
@@ -75,7 +78,7 @@ class Session:
         """What is flagged, for people."""
         self._judged_at = self._noted_at = time.monotonic()
         self._failure: Error | None = None
-        self._closing = threading.Event()
+        self.closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep_ring, name="sensorloop-ring", daemon=True)
         if self.ring:
             self._keeper.start()
@@ -86,10 +89,13 @@ class Session:
             self.writer.tag(self._tags)
 
     def write(self, batches: Sequence[Batch]) -> None:
-        """Has to be called several times a second, with or without batches."""
+        """Has to be called several times a second, with or without batches.
+
+        Their payloads must never change, as those from the bus and from a request do not.
+        """
         if self._failure:
             raise self._failure
-        self.writer.write(batches)
+        self.writer.write(batches, lasting=True)
         self.samples += sum([len(batch.rows) for batch in batches])
         self.clocks.add(batches)
         if self._mark_on:
@@ -104,7 +110,7 @@ class Session:
 
     def close(self) -> None:
         """Returns when all is sealed."""
-        self._closing.set()
+        self.closing.set()
         if self.ring:
             self._keeper.join()
         try:
@@ -156,7 +162,7 @@ class Session:
     def _keep_ring(self) -> None:
         assert self.ring
         try:
-            while not self._closing.wait(TICK_SECONDS):
+            while not self.closing.wait(TICK_SECONDS):
                 if self.ring.due:
                     now = time.monotonic()
                     self.catch_up()

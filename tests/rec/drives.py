@@ -15,7 +15,7 @@ GOP = 10
 
 @cache
 def video():
-    """40 H.264 packets, each with whether it is a keyframe. Picture `n` is grey at level `5 * n`."""
+    """40 H.264 packets, and whether each is a keyframe. Picture `n` is grey at level `5 * n`."""
     codec = av.CodecContext.create("libx264", "w")
     codec.width, codec.height, codec.pix_fmt, codec.time_base = 32, 32, "yuv420p", Fraction(1, 10)
     codec.options = {"tune": "zerolatency", "qp": "5", "x264-params": f"keyint={GOP}:scenecut=0"}

@@ -255,7 +255,8 @@ def test_a_crash_while_a_file_is_being_closed_after_a_crash_is_no_worse(sound, s
     close_after_crash(path)
     once = path.read_bytes()
     for size in range(len(once) - 4100, len(once) - 3000, 68):
-        assert read(path := stored(once[:size])) == before
+        path = stored(once[:size])
+        assert read(path) == before
         seal(path)
         assert (read(path), verify(path).problems) == (before, [])
 

@@ -12,6 +12,7 @@ import sensorloop
 from sensorloop import Recording, Writer
 from sensorloop.rec import disk, space
 from sensorloop.rec.describe import describe
+from sensorloop.rec.format import crc32c
 from sensorloop.rec.verify import verify
 from tests.processes import PATIENCE, eventually, python
 
@@ -115,7 +116,7 @@ def test_a_disk_that_really_fills_up(tmp_path, floor):
     assert floor == 0 or int(free) >= 0.05 * (40 << 20)
 
 
-@pytest.mark.parametrize("call", ["pwrite", "fdatasync"])
+@pytest.mark.parametrize("call", ["pwritev", "fdatasync"])
 def test_an_error_of_the_disk_ends_the_recording_and_is_never_acknowledged(path, monkeypatch, call):
     def fail_once(*_):
         monkeypatch.undo()
@@ -157,3 +158,24 @@ def test_a_writer_leaves_no_thread_and_no_descriptor(path):
     with Writer(path, segment_bytes=1) as out:
         out.channel("a", encoding="raw").send_many([bytes(1 << 20)] * 5, range(5))
     eventually(lambda: held()[0] <= threads and held()[1] <= descriptors)
+
+
+def test_large_payloads_are_stored_as_they_were_when_they_were_sent(path, monkeypatch):
+    # A disk that is slow, and takes a part at a time.
+    pwritev = os.pwritev
+    monkeypatch.setattr(
+        os, "pwritev", lambda fd, parts, at: pwritev(fd, [next(filter(None, parts))[: 1 << 20]], at)
+    )
+    source, sent = os.urandom(5 << 20), []
+    with Writer(path) as out:
+        sender, reused = out.channel("camera", encoding="raw"), bytearray(source)
+        for n in range(24):
+            reused[n << 16] ^= 1
+            # Bytes go to the disk from where they are, and anything that can change is copied.
+            payload = [source[n:], memoryview(source)[n * 171 :], memoryview(reused).toreadonly()][
+                n % 3
+            ]
+            sender.send(payload, time_ns=n)
+            sent.append(crc32c(payload))
+    assert [crc32c(sample.payload) for sample in Recording(path).samples()] == sent
+    assert not verify(path).problems

@@ -130,7 +130,7 @@ def test_doctor_tries_the_disk_leaves_nothing_and_fails_where_it_is_too_slow(tmp
 def test_doctor_reads_the_kernels_files(tmp_path, tuned):
     options = "rw,noatime" if tuned else "rw,nobarrier"
     files = {
-        "proc/mounts": f"/dev/a / btrfs rw 0 0\n/dev/b /my\\040disk ext4 {options} 0 0\nx /my tmpfs rw 0 0",
+        "proc/mounts": f"a / btrfs rw 0 0\nb /my\\040disk ext4 {options} 0 0\nx /my tmpfs rw 0 0",
         "proc/812/comm": "chronyd\n" if tuned else "irqbalance\n",
         "proc/sys/kernel/version": "#1 SMP " + ("PREEMPT_RT" if tuned else "PREEMPT_DYNAMIC"),
         "sys/devices/system/cpu/isolated": "2-4,7\n" if tuned else "\n",

@@ -37,6 +37,7 @@ def test_after_kill_all_that_was_acknowledged_is_there_and_sealed_and_jobs_go_on
         assert direct.durable == 100
         with (service.recordings / "drive" / "000000.rec").open("ab") as file:
             file.write(b"half a block")
+        (service.recordings / "drive" / "000001.rec").touch()
         service.start()
         imu.send(b"after", time_ns=100)
         imu.flush()
@@ -94,6 +95,7 @@ def test_a_recording_ends_cleanly_at_the_floor_and_says_so(bus, client, tmp_path
         assert info.samples == status.outputs["camera"].samples > 0
         assert client.recordings.status().free_bytes >= 30_000_000
         client.recordings.tag("full", {"keep": ""})
+        assert client.recordings.describe("full").problem == status.message
         assert verify(client.recordings.download("full", tmp_path / "copy")).sealed
 
 
@@ -120,7 +122,7 @@ def test_retention_takes_the_oldest_and_spares_the_marked_and_tuning_holds(bus, 
 def test_retention_by_age_and_by_free_space_and_never_by_default():
     day = retention.DAY_NS
     recordings = [
-        RecordingInfo(name="running", active=True, closed=True),
+        RecordingInfo(name="running", closed=False),
         RecordingInfo(name="a", closed=True),
         RecordingInfo(name="b", closed=True),
     ]

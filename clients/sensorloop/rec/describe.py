@@ -23,8 +23,10 @@ def describe(recording: Recording, details: bool = True) -> pb.RecordingInfo:
     """It reads no samples, and needs a key only for the marks and the attachments."""
     segments, headers, channels = recording.segments, recording.headers, recording.summary()
     start_ns, end_ns = recording.span() or (0, 0)
-    # Its note is the last that a writer makes.
-    last_note = next(segments[-1].notes(), {})
+    # One without channels only adds annotations to a finished recording.
+    recorded = [segment for segment in segments if segment.channels] or segments
+    # A writer that ends early says why in its last note.
+    last_note = next(recorded[-1].notes(), {})
     info = pb.RecordingInfo(
         name=recording.path.name.encode(errors="replace").decode(),
         start_time_ns=headers[0].start_time_ns if headers else 0,
@@ -40,7 +42,7 @@ def describe(recording: Recording, details: bool = True) -> pb.RecordingInfo:
         crashed=any(segment.crash_offset for segment in segments),
         compressed=any(header.features & Feature.COMPRESSION for header in headers),
         encrypted=any(header.encrypted for header in headers),
-        sync_source=sync_source_of([s.header for s in segments if s.header and s.channels]),
+        sync_source=sync_source_of([s.header for s in recorded if s.header]),
         tags=recording.tags,
         mark_count=recording.count(Type.MARK),
         problem=str(last_note.get("reason", "")),

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sensorloop.errors import ConflictError, Error, InvalidError, file_errors
-from sensorloop.rec.disk import Appender, Buffers, sync_folder
+from sensorloop.rec.disk import Appender, Buffers, remove_if_empty, sync_folder
 from sensorloop.rec.file_builder import FileBuilder, Identity
 from sensorloop.rec.mapped import numbered_segments, segment_path
 from sensorloop.rec.seal import Sealer
@@ -63,6 +63,8 @@ def prepare(
                 earlier.pop().unlink()
         if not append and any(path.glob("*.rec")):
             raise ConflictError(f"{path} holds a recording already")
+    if earlier and remove_if_empty(earlier[-1]):
+        earlier.pop()
     number = int(earlier[-1].stem) + 1 if earlier else 0
     for file in reversed(earlier):
         with suppress(Error):

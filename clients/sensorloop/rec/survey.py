@@ -1,6 +1,7 @@
 """What is sound in a damaged file, found without trusting its header or its index."""
 
 import mmap
+from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -26,9 +27,9 @@ class Survey:
         file = map_file(path)
         self.size = len(file)
         self.unsound: list[Unsound] = []
-        self.offsets: list[int] = []
+        self.offsets = array("q")
         """The sound blocks that hold more than structure and descriptions."""
-        self.lost: list[Entry] = []
+        self.lost: set[Entry] = set()
         """The blocks that an index lists, and that are not sound."""
         self.indexed: list[range] = []
         """The bytes of which a sound index says what they held."""
@@ -38,7 +39,7 @@ class Survey:
         self.failure: Error | None = None
         """Why nothing at all can be made of it."""
         self.header = self._read_header(file)
-        self._listed: set[int] = set()
+        self._recent: set[int] = set()
         start = self.header.blocks_start if self.header else self.size
         progress(start)
         for found in scan(file, self.header.file_id if self.header else b"", start):
@@ -53,7 +54,7 @@ class Survey:
             start = found.end
 
     def _take(self, block: Block) -> None:
-        self._listed.add(block.offset)
+        self._recent.add(block.offset)
         self.encrypted |= bool(block.flags & rec.BlockFlag.ENCRYPTED)
         if block.type == Type.CHANNEL:
             self.channels.setdefault(block.channel, parse_channel(bytes(block.body)))
@@ -61,9 +62,12 @@ class Survey:
             clock, host_ns = parse_clock(block)
             self.clocks.setdefault(clock, (block.time_ns, host_ns))
         elif block.type == Type.INDEX:
+            (previous,) = rec.U64.unpack_from(block.body)
             entries = np.frombuffer(block.body, ENTRY, offset=rec.U64.size).tolist()
-            self.lost += [Entry._make(entry) for entry in entries if entry[0] not in self._listed]
-            self.indexed.append(range(rec.U64.unpack_from(block.body)[0], block.offset))
+            self.lost |= {Entry._make(entry) for entry in entries if entry[0] not in self._recent}
+            self.indexed.append(range(previous, block.offset))
+            # After a crash, the next index may list the same blocks again.
+            self._recent = {offset for offset in self._recent if offset > previous}
         elif block.type not in rec.STRUCTURE:
             self.offsets.append(block.offset)
 
