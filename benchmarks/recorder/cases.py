@@ -25,7 +25,7 @@ from sensorloop_cli.cluster import Cluster
 from sensorloop_runtime.config import Settings
 from sensorloop_runtime.host import free_port
 
-ROUNDS = 3
+ROUNDS = 5
 FULL_HD, VGA, SMALL = 1920 * 1080 * 3, 640 * 480 * 3, 64
 FOXGLOVE, MCAP, LIMIT = "foxglove-sdk", "mcap", "the limit"
 SEEK_GB, SEEK_LIMIT_MS = 20, 5
@@ -91,14 +91,14 @@ def _write_frames(size: int, count: int, case: str) -> Iterator[Row]:
         "ours": write_ours,
         **PEERS,
         disk: files.write_bare,
-        "arrays": partial(write_ours, send=files.send_arrays),
         "sealed": partial(write_ours, seal=True),
     }
     costs, gb = _write(load, sides), load.size / 1e9
     yield _rate(case, "GB/CPU-s", gb, costs, "ours", FOXGLOVE)
     yield _rate(f"{case}-disk", "GB/s", gb, costs, "ours", disk)
     yield _rate(f"{case}-rate", "GB/s", gb, costs, "ours", FOXGLOVE)
-    yield _rate(f"{case}-arrays", "GB/CPU-s", gb, costs, "arrays", FOXGLOVE)
+    indexed = {name: costs[name] for name in ("ours", FOXGLOVE)}
+    yield _rate(f"{case}-indexed-peer", "GB/CPU-s", gb, indexed, "ours", FOXGLOVE)
     yield _rate(f"{case}-sealed", "GB/CPU-s", gb, costs, "sealed", FOXGLOVE)
     yield _rate(f"{case}-sealed-rate", "GB/s", gb, costs, "sealed", FOXGLOVE)
 
@@ -256,7 +256,7 @@ def _commands(case: str) -> Iterator[Row]:
 
 
 CASES: dict[str, Case] = {
-    "write-frames": partial(_write_frames, FULL_HD, 300),
+    "write-frames": partial(_write_frames, FULL_HD, 240),
     "write-vga": partial(_write_frames, VGA, 1500),
     "write-small": _write_small,
     "write-packed": _write_packed,

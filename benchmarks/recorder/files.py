@@ -86,11 +86,6 @@ def send_each(sender: Sender, load: Load) -> None:
         send(payload, time_ns=time_ns)
 
 
-def send_arrays(sender: Sender, load: Load) -> None:
-    for n in range(load.count):
-        sender.send(load.payloads[n % len(load.payloads)], time_ns=n * 10**6)
-
-
 def send_batches(sender: Sender, load: Load) -> None:
     for start in range(0, load.count, BATCH):
         sender.send_many(load.payloads, times_ns=np.arange(start, start + BATCH) * 10**6)

@@ -60,7 +60,17 @@ def _parse(description: Mapping[str, Any]) -> Job:
             settings = fields[work] = {**settings, "channels": [settings["channels"]]}
         if work == "replay" and isinstance(settings, Mapping) and "rate" in settings:
             fields[work] = {**settings, "rate": rate_field(settings["rate"])}
+    record = fields.get("record")
+    if isinstance(record, Mapping) and isinstance(tags := record.get("tags"), Mapping):
+        fields["record"] = {**record, "tags": {n: _tag_text(n, v) for n, v in tags.items()}}
     return parse(fields, Job(), f"the job {fields.get('name', '')!r}")
+
+
+def _tag_text(name: object, value: object) -> str:
+    """YAML reads `car: 7` as a number, and `keep:` as null. Of 1.10 the spelling is lost."""
+    if not (value is None or isinstance(value, str) or type(value) is int):
+        raise InvalidError(f"the tag {name!r:.200} is text; put its value in quotes")
+    return "" if value is None else str(value)
 
 
 def parse(fields: Mapping[str, Any], message: M, what: str) -> M:

@@ -89,13 +89,10 @@ class Session:
             self.writer.tag(self._tags)
 
     def write(self, batches: Sequence[Batch]) -> None:
-        """Has to be called several times a second, with or without batches.
-
-        Their payloads must never change, as those from the bus and from a request do not.
-        """
+        """Has to be called several times a second, with or without batches."""
         if self._failure:
             raise self._failure
-        self.writer.write(batches, lasting=True)
+        self.writer.write(batches)
         self.samples += sum([len(batch.rows) for batch in batches])
         self.clocks.add(batches)
         if self._mark_on:

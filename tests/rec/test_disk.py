@@ -116,7 +116,7 @@ def test_a_disk_that_really_fills_up(tmp_path, floor):
     assert floor == 0 or int(free) >= 0.05 * (40 << 20)
 
 
-@pytest.mark.parametrize("call", ["pwritev", "fdatasync"])
+@pytest.mark.parametrize("call", ["pwrite", "fdatasync"])
 def test_an_error_of_the_disk_ends_the_recording_and_is_never_acknowledged(path, monkeypatch, call):
     def fail_once(*_):
         monkeypatch.undo()
@@ -160,22 +160,15 @@ def test_a_writer_leaves_no_thread_and_no_descriptor(path):
     eventually(lambda: held()[0] <= threads and held()[1] <= descriptors)
 
 
-def test_large_payloads_are_stored_as_they_were_when_they_were_sent(path, monkeypatch):
-    # A disk that is slow, and takes a part at a time.
-    pwritev = os.pwritev
-    monkeypatch.setattr(
-        os, "pwritev", lambda fd, parts, at: pwritev(fd, [next(filter(None, parts))[: 1 << 20]], at)
-    )
-    source, sent = os.urandom(5 << 20), []
+def test_a_buffer_is_free_once_it_is_sent_and_a_disk_may_take_a_part_at_a_time(path, monkeypatch):
+    pwrite = os.pwrite
+    monkeypatch.setattr(os, "pwrite", lambda fd, data, at: pwrite(fd, data[: 1 << 20], at))
+    reused, sent = bytearray(os.urandom(5 << 20)), []
     with Writer(path) as out:
-        sender, reused = out.channel("camera", encoding="raw"), bytearray(source)
+        sender = out.channel("camera", encoding="raw")
         for n in range(24):
-            reused[n << 16] ^= 1
-            # Bytes go to the disk from where they are, and anything that can change is copied.
-            payload = [source[n:], memoryview(source)[n * 171 :], memoryview(reused).toreadonly()][
-                n % 3
-            ]
+            reused[-1] = n
+            payload = memoryview(reused)[-100 if n % 2 else n :]
             sender.send(payload, time_ns=n)
             sent.append(crc32c(payload))
     assert [crc32c(sample.payload) for sample in Recording(path).samples()] == sent
-    assert not verify(path).problems

@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 import sensorloop
 from sensorloop import Recording, Writer
+from sensorloop.job import as_job
 from sensorloop_cli.doctor import command, disk, kernel
 from sensorloop_cli.doctor.finding import Patient
 from sensorloop_cli.main import app
@@ -150,3 +151,13 @@ def test_a_misspelt_setting_of_the_recorder_names_the_right_ones(tmp_path):
     (tmp_path / "c.yaml").write_text("recorder: {retention: {days: 3}}")
     with pytest.raises(sensorloop.InvalidError, match="no such setting; there are max_days"):
         load_settings(tmp_path / "c.yaml")
+
+
+def test_tags_as_people_type_them(tmp_path):
+    (config := tmp_path / "c.yaml").write_text(
+        "jobs: [{name: a, record: {tags: {car: 7, keep: }}}]"
+    )
+    assert as_job(load_settings(config).jobs[0]).record.tags == {"car": "7", "keep": ""}
+    config.write_text("jobs: [{name: a, record: {tags: {version: 1.10}}}]")
+    with pytest.raises(sensorloop.InvalidError, match="'version' is text; put its value in quotes"):
+        load_settings(config)

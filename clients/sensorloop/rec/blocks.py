@@ -5,15 +5,13 @@ from concurrent.futures import Future
 
 from sensorloop.rec import format as rec
 from sensorloop.rec import index
-from sensorloop.rec.disk import Appender, address
+from sensorloop.rec.disk import Appender
 from sensorloop.rec.format import NO_CHANNEL, Entry, Type
 
 MARKER_EVERY_BYTES = 1 << 20
 # What a reader of a file that was never closed has to scan, at most.
 INDEX_EVERY_BYTES = 128 << 20
 INDEX_EVERY_BLOCKS = 4096
-# From this size on, a write of its own and 2 KiB of padding cost less than a copy.
-IN_PLACE_BYTES = 2 << 20
 
 
 class Blocks:
@@ -34,17 +32,9 @@ class Blocks:
         self._last_marker = self._crash = 0
         self._flushed: tuple[int, Future[None]] | None = None
 
-    def align_for(self, payload: memoryview) -> bool:
-        """Pads so that direct I/O can take the next body from where it is, if that is worth it."""
-        if len(payload) < IN_PLACE_BYTES or (place := address(payload)) % 8:
-            return False
-        size = (place - self._out.size - rec.block_bytes(0) - rec.BLOCK.size) % rec.ALIGNMENT
-        self._block(Type.PADDING, [bytes(size)])
-        return True
-
-    def add(self, entry: Entry, *body: bytes | memoryview, in_place: bool = False) -> None:
-        """Appends the block that `entry` lists. `in_place` is what `align_for` has just said."""
-        self._block(entry.type, body, entry.channel, entry.flags, entry.min_time_ns, in_place)
+    def add(self, entry: Entry, *body: bytes | memoryview) -> None:
+        """Appends the block that `entry` lists."""
+        self._block(entry.type, body, entry.channel, entry.flags, entry.min_time_ns)
         self._entries.append(entry)
         size = self._out.size
         if len(self._entries) >= INDEX_EVERY_BLOCKS or size - self._last_index >= INDEX_EVERY_BYTES:
@@ -98,11 +88,7 @@ class Blocks:
         channel: int = NO_CHANNEL,
         flags: int = 0,
         time_ns: int = 0,
-        in_place: bool = False,
     ) -> None:
         head, tail = rec.envelope(self._out.size, channel, kind, flags, time_ns, body)
-        self._out.append(head)
-        if in_place:
-            self._out.append_in_place(memoryview(body[0]))
-        for part in *body[in_place:], tail:
+        for part in head, *body, tail:
             self._out.append(part)

@@ -53,7 +53,7 @@ class Content:
         track.channel = channel
         return track
 
-    def store(self, batches: Sequence[Batch], lasting: bool, may_rotate: bool) -> None:
+    def store(self, batches: Sequence[Batch], may_rotate: bool = True) -> None:
         """Stores packed batches that arrived together. None is empty, and their rows are ours."""
         size = self._waiting_bytes + sum([len(b.data) + b.rows.nbytes for b in batches])
         if may_rotate and self.count > self._count_at_rotation and self._files.full(size):
@@ -67,7 +67,7 @@ class Content:
                 self.track(batch.channel)
         for batch in batches:
             self._read_clock(batch)
-            self._waiting_bytes += self.track(batch.channel).add(batch, file, lasting)
+            self._waiting_bytes += self.track(batch.channel).add(batch, file)
             self.count += len(batch.rows)
 
     def gap(self, channel: Channel | None, count: int) -> None:

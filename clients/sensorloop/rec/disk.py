@@ -5,7 +5,7 @@ import fcntl
 import mmap
 import os
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -52,10 +52,6 @@ def aligned_buffer(size: int) -> memoryview:
     return memoryview(memory)
 
 
-def address(data: memoryview) -> int:
-    return int(np.frombuffer(data, np.uint8).__array_interface__["data"][0])
-
-
 def open_alone(path: Path, flags: int = 0) -> int:
     """A descriptor to read and write, with the lock that says that someone is at work on a file."""
     with file_errors(path):
@@ -91,7 +87,11 @@ def sync_folder(folder: Path) -> None:
 
 
 class Buffers(queue.LifoQueue[memoryview]):
-    """All the memory between a writer and the disk. A slow writer keeps using the same one."""
+    """All the memory between a writer and the disk. A slow writer keeps using the same one.
+
+    Writing payloads from where they lie would spare a copy, but their small, scattered pages halve
+    the disk's speed.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -148,17 +148,6 @@ class Appender:
             if self._filled == BUFFER_BYTES:
                 self._hand_over()
 
-    def append_in_place(self, data: memoryview) -> None:
-        """Spares the copy of bytes that will not change. `size` must agree with their `address`."""
-        head = -self.size % ALIGNMENT
-        tail = len(data) - (len(data) - head) % ALIGNMENT
-        self.append(data[:head])
-        # It goes with a buffer, and so there are never more of them waiting than buffers.
-        self._buffer = self._buffer or self._free.get()
-        self._hand_over(data[head:tail])
-        self.size += tail - head
-        self.append(data[tail:])
-
     def sync(self) -> Future[None]:
         """Done when all that was appended is on the disk. `size` must be aligned."""
         assert self.size % ALIGNMENT == 0
@@ -176,10 +165,10 @@ class Appender:
         if self.error:
             raise type(self.error)(str(self.error))
 
-    def _hand_over(self, *more: memoryview) -> None:
+    def _hand_over(self) -> None:
         if self._buffer:
             _unwritten.append(None)
-            self._writes.submit(partial(self._write, self._buffer, self._filled, more))
+            self._writes.submit(partial(self._write, self._buffer, self._filled))
             self._buffer, self._filled = None, 0
 
     def _when_written(self, work: Callable[[], None], done: Future[None]) -> Future[None]:
@@ -201,14 +190,13 @@ class Appender:
         except Error as error:
             self.error = self.error or error
 
-    def _write(self, buffer: memoryview, size: int, more: Sequence[memoryview]) -> None:
+    def _write(self, buffer: memoryview, size: int) -> None:
         def write() -> None:
-            parts = [buffer[:size], *more]
-            while any(parts) and not self.error:
-                count = os.pwritev(self.fd, parts, self.written)
+            data = buffer[:size]
+            while data and not self.error:
+                count = os.pwrite(self.fd, data, self.written)
+                data = data[count:]
                 self.written += count
-                for place, part in enumerate(parts):
-                    parts[place], count = part[count:], max(0, count - len(part))
 
         self._attempt(write)
         _unwritten.pop()

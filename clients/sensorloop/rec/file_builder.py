@@ -87,21 +87,17 @@ class FileBuilder:
             self._clock(clock, reading)
             self.clocks[clock] = reading
 
-    def samples(self, batch: Batch, carried: bool = False, lasting: bool = False) -> None:
-        """Stores a packed batch as one block. Its rows have their arrivals and positions.
-
-        The payloads of a `lasting` one never change, and may go to the disk from where they are.
-        """
+    def samples(self, batch: Batch, carried: bool = False) -> None:
+        """Stores a packed batch as one block. Its rows have their arrivals and positions."""
         number, (_, rows, payloads) = self.number(batch.channel), batch
         self._begin()
-        in_place = lasting and not self.header.features and self._blocks.align_for(payloads)
         columns, lows, highs = samples_block.encode(rows, len(payloads))
         keyframe = bool((lows[FLAGS] or highs[FLAGS]) and (rows[:, FLAGS] & _KEYFRAME).any())
         entry = Entry(
             self.out.size, lows[TIME], highs[TIME], lows[ARRIVAL], len(rows), len(payloads), number,
             Type.SAMPLES, BlockFlag.KEYFRAME * keyframe | BlockFlag.CARRIED * carried,
         )  # fmt: skip
-        self._blocks.add(*self._packer.pack(entry, payloads, columns), columns, in_place=in_place)
+        self._blocks.add(*self._packer.pack(entry, payloads, columns), columns)
 
     def gap(self, channel: Channel | None, count: int, time_ns: int) -> None:
         number = self.number(channel) if channel else NO_CHANNEL

@@ -47,7 +47,7 @@ class Track:
         self._carries = carries and (channel.latched or channel.encoding in VIDEO)
         self._carried = _Gathered()
 
-    def add(self, batch: Batch, file: FileBuilder, lasting: bool) -> int:
+    def add(self, batch: Batch, file: FileBuilder) -> int:
         """Takes a packed batch. Returns by how many bytes that has changed what waits."""
         before = len(self._waiting)
         self.last_time_ns = batch.rows.item(-1, TIME)
@@ -59,7 +59,7 @@ class Track:
                 self.write_waiting(file)
         else:
             self.write_waiting(file)
-            self._write(batch, file, lasting)
+            self._write(batch, file)
         return len(self._waiting) - before
 
     def write_waiting(self, file: FileBuilder) -> None:
@@ -74,14 +74,14 @@ class Track:
             batch.rows[:, POSITION] = np.arange(-len(batch.rows), 0) + self._position
             yield from split(batch._replace(data=memoryview(bytes(batch.data))))
 
-    def _write(self, batch: Batch, file: FileBuilder, lasting: bool = False) -> None:
+    def _write(self, batch: Batch, file: FileBuilder) -> None:
         if np.count_nonzero(batch.rows[:, MISSED]):
             for row in batch.rows[batch.rows[:, MISSED] > 0].tolist():
                 file.gap(self.channel, row[MISSED], row[TIME])
         whole = len(batch.rows) == 1 or cost(batch) <= 2 * BATCH_BYTES
         for piece in [batch] if whole else split(batch):
             piece.rows[0, POSITION] = self._position
-            file.samples(piece, lasting=lasting)
+            file.samples(piece)
             self._position += len(piece.rows)
 
     def _remember(self, batch: Batch) -> None:

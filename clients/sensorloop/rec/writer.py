@@ -170,12 +170,9 @@ class Writer(Sink):
         """Describes channels ahead of their samples, so that one that stays silent shows."""
         self._do(lambda: [self._content.track(channel) for channel in channels])
 
-    def write(self, batches: Sequence[Batch], lasting: bool = False) -> None:
-        """Stores batches that arrived together, with their own sequence numbers and times.
-
-        `lasting` promises that their payloads never change, which spares a copy.
-        """
-        self._do(partial(self._store, [batch.repacked() for batch in batches], lasting))
+    def write(self, batches: Sequence[Batch]) -> None:
+        """Stores batches that arrived together, with their own sequence numbers and times."""
+        self._do(partial(self._store, [batch.repacked() for batch in batches]))
 
     def gap(self, channel: Channel, count: int) -> None:
         """Notes that `count` samples were lost after the channel's last one."""
@@ -222,11 +219,11 @@ class Writer(Sink):
     def emit(self, group: list[tuple[Sender, Batch]]) -> None:
         batches = [batch for _, batch in group]
         group.clear()
-        self._store(batches, lasting=all([type(batch.data.obj) is bytes for batch in batches]))
+        self._store(batches)
 
-    def _store(self, batches: Sequence[Batch], lasting: bool) -> None:
+    def _store(self, batches: Sequence[Batch]) -> None:
         if batches := [batch for batch in batches if len(batch.rows)]:
-            self._content.store(batches, lasting, may_rotate=not self._error)
+            self._content.store(batches, may_rotate=not self._error)
             if self.eager:
                 # The first sample goes out at once, so that the file opens from then on.
                 self.eager = False

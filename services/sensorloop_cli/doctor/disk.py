@@ -84,8 +84,8 @@ def speed(patient: Patient) -> Iterator[Finding]:
     mean, need = out.size / seconds / 1e9, patient.needed_gb_per_s
     # A disk's cache makes the start look good.
     sustained = min(mean, min(rates, default=mean))
-    how = "direct I/O" if out.direct else "the page cache, as it has no direct I/O"
-    detail = f"{mean:.2f} GB/s over {seconds:.1f} s, {sustained:.2f} in the slowest, with {how}"
+    detail = f"{mean:.2f} GB/s over {seconds:.1f} s, {sustained:.2f} in the slowest second"
+    detail += ", with direct I/O" if out.direct else "; it has no direct I/O"
     if sustained >= (need or VEHICLE_GB_PER_S):
         yield Finding("disk speed", "ok", detail)
     else:
