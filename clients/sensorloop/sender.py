@@ -39,8 +39,9 @@ _NUMBERED = column.OFFSET
 class Sink(ABC):
     """Where the senders of one connection or file put their samples.
 
-    `lock` guards the sink and all its senders. Samples wait in their senders until `dispatch`
-    emits those of all senders together, which keeps the order across channels.
+    `lock` guards the sink and all its senders, except that a small sample is added without it.
+    Samples wait in their senders until `dispatch` emits those of all senders together, which keeps
+    the order across channels.
     """
 
     def __init__(self) -> None:

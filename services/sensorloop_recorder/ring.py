@@ -5,6 +5,7 @@ saved is safe from the moment of the event.
 """
 
 import itertools
+import logging
 import math
 import threading
 import time
@@ -21,6 +22,8 @@ from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.seal import Sealer
 from sensorloop.v1.recorder_pb2 import RecordJob
 from sensorloop_recorder.library import Library
+
+log = logging.getLogger(__name__)
 
 MAX_SECONDS = 86_400
 MAX_NAME_LENGTH = 100
@@ -140,7 +143,8 @@ class Ring:
 
     def _seal(self, path: Path, segment: _Segment) -> None:
         if not segment.closed.exception():
-            self._seals.append(self._sealer.add(path))
+            self._seals.append(seal := self._sealer.add(path))
+            seal.add_done_callback(_report)
 
     def _new_folder(self) -> Path:
         name = f"{self._name}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
@@ -148,6 +152,11 @@ class Ring:
             with suppress(ConflictError):
                 return self._library.create(name if number == 1 else f"{name}-{number}")
         raise AssertionError
+
+
+def _report(seal: Future[None]) -> None:
+    if error := seal.exception():
+        log.warning("no seal until the next start: %s", error)
 
 
 def _link(event: _Event, segments: list[_Segment]) -> None:

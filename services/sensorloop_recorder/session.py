@@ -144,9 +144,9 @@ class Session:
         host = self._shared.host_clock.state
         self.writer.claim_sync(host.sync_source)
         concerns = [f"the clock of {c.channel} drifts" for c in self.clocks.health() if c.drifting]
-        concerns += [
-            f"the offset of {s.device} is over its limit" for s in host.sources if s.flagged
-        ]
+        # A host that follows one network card may well have another, whose clock runs free.
+        judged = [s for s in host.sources if s.kind == "pps" or host.sync_source == "internal"]
+        concerns += [f"the offset of {s.device} is over its limit" for s in judged if s.flagged]
         before, self.concerns = self.concerns, "; ".join(concerns)
         if self.concerns != before or self._judged_at - self._noted_at >= NOTE_SECONDS:
             self._note_clocks()

@@ -4,6 +4,7 @@ Both libraries are imported by the first block that needs them: most programs ne
 """
 
 import hmac
+import os
 import struct
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 AES_256_GCM = 1
 SALT_BYTES = 32
-ZSTD_LEVEL = 1
+# It uses threads only for large payloads.
+ZSTD_LEVEL, ZSTD_THREADS = 1, 4
 _TAG_BYTES = 16
 # No offset of a file is written twice, and each file has its own key, so no nonce is used twice.
 _NONCE = struct.Struct("<Q4x")
@@ -59,7 +61,7 @@ class Packer:
     def _compressor(self) -> "ZstdCompressor":
         from zstandard import ZstdCompressor
 
-        return ZstdCompressor(ZSTD_LEVEL)
+        return ZstdCompressor(ZSTD_LEVEL, threads=min(ZSTD_THREADS, len(os.sched_getaffinity(0))))
 
 
 class Opener:
