@@ -66,7 +66,7 @@ def _write(load: Load, sides: Mapping[str, Write]) -> dict[str, Cost]:
     with _folder() as folder:
         for round_ in range(ROUNDS):
             for name, write in sides.items():
-                files.prepare(load.size)
+                files.prepare(min(load.size, 2 * 10**9))
                 costs[name].append(timed(partial(write, path := folder / "file", load)))
                 if not round_ and write is not files.write_bare:
                     read = files.read_mcap if name.startswith(FOXGLOVE) else files.read_ours
@@ -90,12 +90,14 @@ def _write_frames(size: int, count: int, case: str) -> Iterator[Row]:
     sides: dict[str, Write] = {
         "ours": write_ours,
         **PEERS,
-        disk: files.write_bare,
         "sealed": partial(write_ours, seal=True),
     }
     costs, gb = _write(load, sides), load.size / 1e9
     yield _rate(case, "GB/CPU-s", gb, costs, "ours", FOXGLOVE)
-    yield _rate(f"{case}-disk", "GB/s", gb, costs, "ours", disk)
+    # The disk takes that load in a third of a second, which says little of what it sustains.
+    longer = Load(load.payloads, 3 * count)
+    sustained = _write(longer, {"ours": write_ours, disk: files.write_bare})
+    yield _rate(f"{case}-disk", "GB/s", 3 * gb, sustained, "ours", disk)
     yield _rate(f"{case}-rate", "GB/s", gb, costs, "ours", FOXGLOVE)
     indexed = {name: costs[name] for name in ("ours", FOXGLOVE)}
     yield _rate(f"{case}-indexed-peer", "GB/CPU-s", gb, indexed, "ours", FOXGLOVE)
