@@ -20,14 +20,19 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 def as_job(description: Job | Mapping[str, Any]) -> Job:
     """A job with a valid name and some work, from a message or from a mapping of its fields."""
     job = description if isinstance(description, Job) else _parse(description)
-    if not _NAME.fullmatch(job.name):
-        raise InvalidError(
-            f"{job.name!r:.200} is no job name: it needs 1 to 128 letters, digits and . _ -, "
-            "and starts with neither a dot nor a dash"
-        )
+    checked_job_name(job.name)
     if not job.WhichOneof("work"):
         raise InvalidError(f"the job {job.name!r} needs one of {', '.join(JOB_SERVICES)}")
     return job
+
+
+def checked_job_name(name: str, what: str = "job") -> str:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise InvalidError(
+            f"{name!r:.200} is no {what} name: it needs 1 to 128 letters, digits and . _ -, "
+            "and starts with neither a dot nor a dash"
+        )
+    return name
 
 
 def service_of(job: Job) -> str:
@@ -55,7 +60,17 @@ def _parse(description: Mapping[str, Any]) -> Job:
             settings = fields[work] = {**settings, "channels": [settings["channels"]]}
         if work == "replay" and isinstance(settings, Mapping) and "rate" in settings:
             fields[work] = {**settings, "rate": rate_field(settings["rate"])}
+    record = fields.get("record")
+    if isinstance(record, Mapping) and isinstance(tags := record.get("tags"), Mapping):
+        fields["record"] = {**record, "tags": {n: _tag_text(n, v) for n, v in tags.items()}}
     return parse(fields, Job(), f"the job {fields.get('name', '')!r}")
+
+
+def _tag_text(name: object, value: object) -> str:
+    """YAML reads `car: 7` as a number, and `keep:` as null. Of 1.10 the spelling is lost."""
+    if not (value is None or isinstance(value, str) or type(value) is int):
+        raise InvalidError(f"the tag {name!r:.200} is text; put its value in quotes")
+    return "" if value is None else str(value)
 
 
 def parse(fields: Mapping[str, Any], message: M, what: str) -> M:

@@ -18,6 +18,7 @@ from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
+from sensorloop.bus.recordings import Recordings
 from sensorloop.bus.replays import Replays
 from sensorloop.bus.sensing import sense
 from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
@@ -63,6 +64,7 @@ class Connection:
             raise
         self.address = self._endpoint.address
         self.jobs = Jobs(self._endpoint)
+        self.recordings = Recordings(self._endpoint, self.jobs)
         self.replays = Replays(self._endpoint, self.jobs)
         program = name or job or Path(sys.argv[0]).name or "python"
         self.client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
