@@ -8,10 +8,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
 from osi3.osi_groundtruth_pb2 import GroundTruth
 from osi3.osi_sensordata_pb2 import SensorData
@@ -19,12 +21,14 @@ from osi3.osi_sensordata_pb2 import SensorData
 import sensorloop
 from benchmarks.osi import traffic
 from benchmarks.osi.plain import PlainRig
-from benchmarks.processes import services
+from benchmarks.processes import TIMEOUT_SECONDS, services
 from benchmarks.rows import Case, Row, against_best
-from sensorloop.formats.osi_messages import TRUTHS
+from sensorloop.formats.osi_messages import TRUTHS, osi_channel
 from sensorloop.formats.osi_trace import open_trace, write_trace
 from sensorloop.formats.osi_world import WorldStream, columns, detected
 from sensorloop.geometry import Pose
+from sensorloop.v1 import osi_pb2 as pb
+from sensorloop.v1.osi_pb2_grpc import OsiServiceStub
 from sensorloop_osi.rig import as_rig, sensors_of
 from sensorloop_osi.session import Session
 
@@ -96,6 +100,7 @@ def swarm(name: str) -> Iterator[Row]:
                 return (measurement.sensor_data for measurement in loop.sense(frames, rig))
 
             yield _compare(f"{name}, gRPC", rig, frames, over_grpc)
+            yield _compare(f"{name}, job", rig, frames, partial(_as_a_job, loop))
         (folder / "rig.yaml").write_text(json.dumps(rig))
 
         def command(*start: str | Path) -> Run:
@@ -110,6 +115,33 @@ def swarm(name: str) -> Iterator[Row]:
 
         ours, peer = command("sensorloop_cli", "osi", "sense"), command("benchmarks.osi.plain")
         yield _compare(f"{name}, command", rig, frames, ours, peer)
+
+
+def unary(name: str) -> Iterator[Row]:
+    """One call for each frame, each waiting for the last."""
+    with services() as (port, _), sensorloop.connect(f"127.0.0.1:{port}") as loop:
+        stub = OsiServiceStub(grpc.insecure_channel(f"127.0.0.1:{loop.services()['osi'].port}"))
+
+        def calls(rig: Rig, frames: Sequence[bytes]) -> Iterator[bytes]:
+            for frame in frames:
+                request = pb.SenseFrameRequest(rig=as_rig(rig), frame=pb.Frame(ground_truth=frame))
+                yield stub.SenseFrame(request).measurements[0].sensor_data
+
+        yield _compare(f"{name}-200", {"sensors": [ROOF]}, traffic.frames(200, 200), calls)
+
+
+def _as_a_job(loop: sensorloop.Connection, rig: Rig, frames: Sequence[bytes]) -> Iterator[bytes]:
+    def publish() -> None:
+        with loop.publisher(osi_channel("truth", GroundTruth)) as publisher:
+            for number, frame in enumerate(frames):
+                publisher.send(frame, number)
+
+    if not loop.jobs.list("osi"):
+        loop.jobs.create({"name": "sense", "sense": {"channel": "truth", "rig": rig}})
+    with loop.subscribe("truth/*") as samples, ThreadPoolExecutor(1) as thread:
+        publishing = thread.submit(publish)
+        yield from (bytes(samples.receive(TIMEOUT_SECONDS).payload) for _ in frames)
+        publishing.result()
 
 
 def _compare(name: str, rig: Rig, frames: Sequence[bytes], ours: Run, peer: Run = plainly) -> Row:
@@ -154,4 +186,5 @@ CASES: dict[str, Case] = {
     "car-park": car_park,
     "rig-of-eight": rig_of_eight,
     "swarm": swarm,
+    "unary": unary,
 }

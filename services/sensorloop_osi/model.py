@@ -1,7 +1,8 @@
 """The built-in sensor model: from what a sensor can see to the SensorData that it reports."""
 
 import zlib
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from sensorloop_osi.weather import share_of_range
 LINES = "lane_boundary"
 
 _SETTINGS = table_type(
-    "seed true_ids certain noisy", " ".join(["reach", "horizontal", *asdict(Quality())])
+    "seed true_ids certain noisy", " ".join(["reach", "horizontal", *vars(Quality())])
 )
 _NO_TRACKS = np.empty(0, noise.TRACK)
 
@@ -50,7 +51,7 @@ class BuiltInModel:
                 settings["reach"] = self._reach
         if sighting.viewpoint != self._viewpoint:
             self._viewpoint = sighting.viewpoint
-            self._identity = identity(self._sensor.id, sighting.viewpoint).SerializeToString()
+            self._identity = _identity(self._sensor.id, sighting.viewpoint)
         parts: list[Any] = [self._identity, self._heading.next(now, ready_ns)]
         for field, settings in self._settings.items():
             if field != MOVING and not world.static[field].data:
@@ -97,12 +98,18 @@ class BuiltInModel:
         return found, source
 
 
+@lru_cache(maxsize=256)
+def _identity(sensor_id: int, viewpoint: Viewpoint) -> bytes:
+    """Unary calls each make a model, and mostly the same one."""
+    return identity(sensor_id, viewpoint).SerializeToString()
+
+
 def _settings(sensor: Sensor, field: str) -> Table:
     """The sensor's numbers for one sort of thing, as the kernel takes them."""
     quality = sensor.quality
     if field != MOVING:
         quality = replace(quality, false_positives=0, class_confusion=0, yaw_noise_deg=0)
-    numbers = asdict(quality)
+    numbers = vars(quality)
     # Ghosts need ids of their own, and so does a line that comes into view twice.
     true_ids = sensor.preset == "ideal" and not sensor.quality.false_positives and field != LINES
     certain = quality.detection_probability == 1 and not quality.false_positives

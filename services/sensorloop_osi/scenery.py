@@ -1,6 +1,7 @@
 """What stands still in the world, as the boxes that the visibility kernel takes."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class Scenery:
         self._built: dict[str, tuple[Things, Table]] = {
             field: before._built[field]
             if before and before.static[field] is static[field]
-            else _build(static[field])
+            else (_build if static[field].data else _build_empty)(static[field])
             for field in FIELDS
         }
         self.things = {field: things for field, (things, _) in self._built.items()}
@@ -88,6 +89,9 @@ def _build(section: Section) -> tuple[Things, Table]:
     if section.name == "traffic_sign" and len(section.parts):
         return _with_plates(things, section.parts), things.boxes
     return things, things.boxes
+
+
+_build_empty = lru_cache(maxsize=len(FIELDS))(_build)
 
 
 def _is_solid(thing: StationaryObject) -> bool:

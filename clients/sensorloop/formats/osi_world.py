@@ -45,6 +45,10 @@ class Section:
         return osi_tables.PARTS[self.name].read(self.data)[1]
 
 
+NOTHING = {name: Section(name) for name in STATIC}
+"""The static content of a world that has none."""
+
+
 class World(NamedTuple):
     """One frame, in global coordinates."""
 
@@ -77,7 +81,7 @@ class WorldStream:
         self._chosen = host_id is not None
         self.host_id = None if host_id is None else int(np.uint64(host_id).astype(np.int64))
         self._host, self._expected = 0, 1
-        self.static: Mapping[str, Section] = {name: Section(name) for name in STATIC}
+        self.static: Mapping[str, Section] = NOTHING
         self._sent = self._sent_before = _NOTHING_STATIC
         self._named = False
 
@@ -158,7 +162,7 @@ class WorldStream:
                 if (content := cut(data, span)) != self.static[name].sent:
                     changed[name] = Section(name, content)
             elif named and last and before:
-                changed[name] = Section(name)
+                changed[name] = NOTHING[name]
         return {**self.static, **changed} if changed else self.static
 
 
