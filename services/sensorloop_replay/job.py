@@ -1,62 +1,134 @@
-"""Replaying a recording. Samples go to the bus a little ahead, each with its due time."""
+"""A replay as a job: what it waits for, what it stores for a restart, and what it leaves."""
 
+import threading
 import time
-from functools import partial
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
-import numpy as np
-
-from sensorloop.batch import DUE, MISSED, PUBLISH, SIZE, Batch, Ints
-from sensorloop.bus.publisher import Publisher
-from sensorloop.channel import Channel, as_patterns, matches
-from sensorloop.errors import NotFoundError
-from sensorloop.rec.merge import Group
-from sensorloop.rec.recording import Recording
+from sensorloop.channel import matches
+from sensorloop.errors import Error, InvalidError, NotFoundError
 from sensorloop.services import SERVICES
 from sensorloop.v1.job_pb2 import Job
-from sensorloop_replay.clock import ReplayClock
-from sensorloop_replay.selection import derived_afresh, locate
+from sensorloop.v1.replay_pb2 import ReplayReport
+from sensorloop_replay import report
+from sensorloop_replay.replay import Replay
 from sensorloop_runtime.job_context import JobContext
+from sensorloop_runtime.jobs import ENDED_JOBS_LISTED
 
-# A sample is sent between these two spans before it is due.
-LEAST_AHEAD_NS, MOST_AHEAD_NS = 30_000_000, 50_000_000
-# Further behind than this, all channels slow down together instead of catching up in a burst.
-MAX_LATE_NS = 100_000_000
-SAVE_EVERY_NS = 10**9
+SAVE_EVERY_SECONDS = 1.0
 SUBSCRIBER_CHECK_SECONDS = 0.02
 # How long a replay that starts with its service waits for the others; not all need to be running.
 SERVICES_SECONDS = 10.0
 
 
+class Replays:
+    """The replays that run, and the reports of the last that have ended. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: dict[str, ReplayJob] = {}
+        self._reports: deque[ReplayReport] = deque(maxlen=ENDED_JOBS_LISTED)
+
+    def start(self, context: JobContext) -> "ReplayJob":
+        job = ReplayJob(context, self)
+        with self._lock:
+            self._running[context.job.name] = job
+        return job
+
+    def ended(self, result: ReplayReport) -> None:
+        with self._lock:
+            del self._running[result.name]
+            self._reports.append(result)
+
+    def running(self) -> dict[str, "ReplayJob"]:
+        with self._lock:
+            return dict(self._running)
+
+    def find(self, name: str) -> "ReplayJob":
+        running = self.running()
+        if not name and len(running) > 1:
+            raise InvalidError(f"several replays are running; name one of {', '.join(running)}")
+        if not (job := running.get(name or next(iter(running), ""))):
+            raise NotFoundError(f"no replay {f'called {name!r} ' * bool(name)}is running")
+        return job
+
+    def report(self, name: str) -> ReplayReport:
+        try:
+            return self.find(name).replay.report()
+        except NotFoundError:
+            with self._lock:
+                ended = [result for result in self._reports if name in ("", result.name)]
+            if not ended:
+                raise NotFoundError(
+                    f"there is no replay {f'called {name!r}' if name else 'yet'}"
+                ) from None
+            return ended[-1]
+
+
 class ReplayJob:
-    def __init__(self, context: JobContext) -> None:
-        self._context = context
-        self._job = job = context.job.replay
-        self._position_ns = job.start_ns if job.HasField("start_ns") else None
-        self._clock = ReplayClock(job.rate if job.HasField("rate") else 1.0, self._position_ns)
-        self._recording = Recording(locate(context.data_folder, job.recording))
-        patterns = as_patterns(list(job.channels))
-        self._channels = [c for n, c in self._recording.channels.items() if matches(n, patterns)]
-        if not self._channels:
-            wanted = ", ".join(patterns)
-            raise NotFoundError(f"{job.recording} has no channel that matches {wanted}")
-        self._left_out: list[str] = []
-        self._publishers: dict[str, Publisher] = {}
-        self._slowed_ns = self._last_due_ns = self._saved_at_ns = 0
-        if not context.with_service:
-            self._open()
+    def __init__(self, context: JobContext, replays: Replays) -> None:
+        self._context, self._replays = context, replays
+        job = context.job.replay
+        if job.lockstep and job.HasField("progress"):
+            raise Error("a run in lockstep cannot go on after a restart of its service")
+        self.replay = Replay(context)
+        # A thread of its own, since the disk can take longer than samples are sent ahead.
+        self._saver = ThreadPoolExecutor(1, "save")
+        self._saved_at = time.monotonic()
+        context.on_stop, context.describe = self.replay.player.stop, self.replay.message
+        try:
+            if not context.with_service:
+                self._open()
+        except BaseException:
+            self.replay.close()
+            raise
 
     def run(self) -> None:
+        context, replay, failure = self._context, self.replay, ""
         try:
-            if self._context.with_service:
+            if context.with_service:
                 self._await_services()
                 self._open()
             self._await_subscribers()
-            names = list(self._publishers)
-            for group in self._recording.groups(names, start_ns=self._position_ns, latched=True):
-                if not self._play(group):
-                    break
+            replay.begin()
+            if context.job.replay.lockstep:
+                self.save()
+            replay.player.run(after_each=self._save_in_time)
+            if context.stopping.is_set():
+                self.save()
+            replay.end()
+        except Exception as error:
+            failure = str(error)
+            raise
         finally:
-            self._close()
+            self._saver.shutdown()
+            result = replay.report(failure)
+            try:
+                report.store(result, context.data_folder)
+            except Error as error:
+                result.file = ""
+                context.note(f"its report is not stored: {error}")
+            self._replays.ended(result)
+            replay.close()
+
+    def save(self) -> None:
+        """Stores, soon, what a restart goes on from."""
+        self._saved_at = time.monotonic()
+        job = Job(name=self._context.job.name, replay=self.replay.resumable())
+        # It refuses once the job has ended, and then nothing is to be stored.
+        with suppress(RuntimeError):
+            self._saver.submit(self._context.save, job)
+
+    def _save_in_time(self) -> None:
+        if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+            self.save()
+
+    def _open(self) -> None:
+        self.replay.open()
+        job = self._context.job.replay
+        if job.lockstep and not job.wait_for_subscribers:
+            self._context.loop.begin_lockstep()
 
     def _await_services(self) -> None:
         """Their jobs are to miss nothing, and to have the channels that they derive."""
@@ -65,116 +137,20 @@ class ReplayJob:
             if context.stopping.wait(SUBSCRIBER_CHECK_SECONDS) or time.monotonic() > deadline:
                 return
 
-    def _open(self) -> None:
-        loop = self._context.loop
-        self._left_out = derived_afresh(self._channels, loop.channels().subscribers)
-        for channel in self._channels:
-            if channel.name not in self._left_out:
-                self._publishers[channel.name] = loop.publisher(channel)
-        self._report()
-
-    def _close(self) -> None:
-        # What was sent ahead plays out, so the position is that of the first sample not sent.
-        time.sleep(max(0, self._last_due_ns - time.monotonic_ns()) / 1e9)
-        if self._context.stopping.is_set():
-            self._save()
-        for publisher in self._publishers.values():
-            # Or the next replay's subscribers would start with this one's last latched samples.
-            publisher.close(unlatch=True)
-
     def _await_subscribers(self) -> None:
-        context, wanted = self._context, self._job.wait_for_subscribers
-        while wanted and not context.stopping.is_set():
+        context, names = self._context, self.replay.output.names
+        job = context.job.replay
+        while job.wait_for_subscribers and not context.stopping.is_set():
             subscribers = context.insist(context.loop.channels).subscribers
             there = sum(
-                any(matches(n, s.start.patterns) for n in self._publishers) for s in subscribers
+                any(matches(name, s.start.patterns) for name in names)
+                for s in subscribers
+                if not (job.lockstep and s.start.latest)
             )
-            if there >= wanted:
+            if there >= job.wait_for_subscribers:
                 break
-            context.message = f"waiting for subscribers: {there} of {wanted}"
+            self.replay.waiting = f"waiting for subscribers: {there} of {job.wait_for_subscribers}"
             context.stopping.wait(SUBSCRIBER_CHECK_SECONDS)
-        self._report()
-
-    def _play(self, group: Group) -> bool:
-        """Returns False when the job is to stop."""
-        clock, stopping = self._clock, self._context.stopping
-        order = np.arange(len(group.times_ns)) if group.order is None else group.order
-        times = group.times_ns[order]
-        offsets = clock.offsets(times)
-        by_row = np.empty_like(offsets)
-        by_row[order] = offsets
-        by_batch = np.split(by_row, np.cumsum([len(batch.rows) for batch in group.batches])[:-1])
-        if not clock.origin_ns:
-            self._saved_at_ns = time.monotonic_ns()
-            clock.origin_ns = self._saved_at_ns + LEAST_AHEAD_NS
-        sent = 0
-        while sent < len(offsets):
-            if self._position_ns is None or times[sent] > self._position_ns:
-                self._position_ns = int(times[sent])
-            if time.monotonic_ns() - self._saved_at_ns > SAVE_EVERY_NS:
-                self._save()
-            wait_ns = clock.origin_ns + int(offsets[sent]) - time.monotonic_ns()
-            if stopping.wait(max(0, wait_ns - LEAST_AHEAD_NS) / 1e9):
-                return False
-            if -wait_ns > MAX_LATE_NS:
-                clock.origin_ns -= wait_ns
-                self._slowed_ns -= wait_ns
-            horizon = time.monotonic_ns() + MOST_AHEAD_NS - clock.origin_ns
-            stop = max(sent + 1, int(np.searchsorted(offsets, horizon)))
-            self._send(group.batches, by_batch, offsets[sent], offsets[stop - 1])
-            sent = stop
-            self._report()
-        return True
-
-    def _send(self, batches: list[Batch], offsets: list[Ints], first: int, last: int) -> None:
-        """Sends the samples whose offsets are from `first` to `last`."""
-        window: list[tuple[Publisher, Batch]] = []
-        to_wall_ns = time.time_ns() - time.monotonic_ns()
-        for batch, own in zip(batches, offsets, strict=True):
-            part = slice(np.searchsorted(own, first), np.searchsorted(own, last, side="right"))
-            if part.start == part.stop:
-                continue
-            batch = batch.take(part)
-            batch.rows[:, DUE] = own[part] + self._clock.origin_ns
-            batch.rows[:, PUBLISH] = batch.rows[:, DUE] + to_wall_ns
-            publisher = self._publishers[batch.channel.name]
-            if publisher.channel is not batch.channel and publisher.channel != batch.channel:
-                self._flush(window)
-                publisher = self._reopen(batch.channel)
-            window.append((publisher, batch))
-        self._flush(window)
-        self._last_due_ns = self._clock.origin_ns + int(last)
-
-    def _flush(self, window: list[tuple[Publisher, Batch]]) -> None:
-        self._context.insist(partial(self._context.loop.send_batches, window))
-        for _, batch in window:
-            output = self._context.outputs[batch.channel.name]
-            output.samples += len(batch.rows)
-            output.payload_bytes += int(batch.rows[:, SIZE].sum())
-            output.missed += int(batch.rows[:, MISSED].sum())
-        window.clear()
-
-    def _reopen(self, channel: Channel) -> Publisher:
-        """The recorded channel had another publisher here, with another description."""
-        self._publishers[channel.name].close(unlatch=True)
-        publisher = self._context.insist(partial(self._context.loop.publisher, channel))
-        self._publishers[channel.name] = publisher
-        return publisher
-
-    def _save(self) -> None:
-        self._saved_at_ns = time.monotonic_ns()
-        if self._position_ns is not None:
-            job = Job()
-            job.CopyFrom(self._context.job)
-            job.replay.start_ns = self._position_ns
-            self._context.save(job)
-
-    def _report(self) -> None:
-        notes = []
-        if self._left_out:
-            notes.append(f"left out, since a job derives them afresh: {', '.join(self._left_out)}")
-        if self._clock.skipped_ns:
-            notes.append(f"skipped {self._clock.skipped_ns / 1e9:.0f} s without samples")
-        if self._slowed_ns:
-            notes.append(f"could not keep the rate, and took {self._slowed_ns / 1e9:.1f} s longer")
-        self._context.message = "; ".join(notes)
+        self.replay.waiting = ""
+        if job.lockstep and job.wait_for_subscribers:
+            context.loop.begin_lockstep()

@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from sensorloop.channel import Channel, matches
+from sensorloop.channel import Channel, as_patterns, checked_name, matches
 from sensorloop.errors import InvalidError, NotFoundError, file_errors
+from sensorloop.rec.recording import Recording
 from sensorloop.services import recording_folder
 from sensorloop.v1.bus_pb2 import SubscriberStatus
+from sensorloop.v1.replay_pb2 import ReplayJob
 
 
-def locate(data_folder: Path, recording: str) -> Path:
+def locate(data_folder: Path, recording: str, what: str = "recording") -> Path:
     """The recording of that name, or at that path. Nothing outside the data folder is served."""
     if not recording or "\0" in recording:
-        raise InvalidError("a replay needs the name or the path of a recording")
+        raise InvalidError(f"a replay needs the name or the path of a {what}")
     candidates = recording_folder(data_folder, recording), data_folder / recording
     with file_errors(recording):
         paths = [path.resolve() for path in candidates]
@@ -21,7 +23,12 @@ def locate(data_folder: Path, recording: str) -> Path:
     if not found and inside != paths:
         raise InvalidError(f"{recording} is outside the data folder {data_folder}; move it there")
     if not found:
-        raise NotFoundError(f"there is no recording {recording!r} in {data_folder}")
+        raise NotFoundError(f"there is no {what} {recording!r} in {data_folder}")
+    with file_errors(recording):
+        links = [path for path in found.iterdir() if path.is_symlink()] if found.is_dir() else []
+        for link in links:
+            if not link.resolve().is_relative_to(data_folder):
+                raise InvalidError(f"{link} leads outside the data folder {data_folder}")
     return found
 
 
@@ -37,3 +44,22 @@ def derived_afresh(
         if channel.source in by_name
         and any(matches(channel.source, j.patterns) and matches(name, j.outputs) for j in jobs)
     ]
+
+
+def published_names(job: ReplayJob, recorded: Iterable[str]) -> dict[str, str]:
+    """What each recorded channel is called on the bus."""
+    prefix = job.prefix + "/" * job.prefix[-1:].isalnum()
+    names = {name: checked_name(prefix + job.rename.get(name, name)) for name in recorded}
+    if unknown := job.rename.keys() - names.keys():
+        raise NotFoundError(f"cannot rename {min(unknown)}: {job.recording} has no such channel")
+    return names
+
+
+def descriptions(recording: Recording, job: ReplayJob) -> list[Channel]:
+    """Every description that the job's channels have had, the first ones first."""
+    patterns = as_patterns(list(job.channels))
+    found = (channel for segment in recording.segments for channel in segment.channels.values())
+    chosen = [channel for channel in dict.fromkeys(found) if matches(channel.name, patterns)]
+    if not chosen:
+        raise NotFoundError(f"{job.recording} has no channel that matches {', '.join(patterns)}")
+    return chosen

@@ -63,6 +63,8 @@ class JobContext:
         """Called once `stopping` is set, for a job that sleeps on something else."""
         self.state = pb.JOB_STATE_RUNNING
         self.message = ""
+        self.describe: Callable[[], str] = str
+        """Gives more of the status's message, for a job that words it when asked."""
         self._waits: dict[int, str] = {}
         self.outputs: defaultdict[str, Output] = defaultdict(Output)
         self.loop = sensorloop.connect(
@@ -116,5 +118,6 @@ class JobContext:
             )
             for name, output in self.outputs.copy().items()
         }
-        message = "; ".join(filter(None, [self.message, *self._waits.copy().values()]))
+        notes = self.message, self.describe(), *self._waits.copy().values()
+        message = "; ".join(filter(None, notes))
         return pb.JobStatus(job=self.job, state=self.state, message=message, outputs=outputs)

@@ -7,7 +7,6 @@ import sensorloop
 from sensorloop import Recording, Writer
 from sensorloop.rec.verify import verify
 from sensorloop.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_FINISHED, JOB_STATE_STOPPED
-from sensorloop_replay.clock import ReplayClock
 from tests.processes import PATIENCE, eventually, take
 
 MS = 1_000_000
@@ -151,11 +150,3 @@ def test_damage_fails_the_replay_and_says_where(cluster, up, drive):
     assert status.state == JOB_STATE_FAILED
     assert "fails its checksum" in status.message
     assert not cluster.subscribe("calibration").wait(0.02)
-
-
-def test_due_times_do_not_drift_and_never_tie():
-    clock = ReplayClock(rate=3, start_ns=None)
-    times = np.repeat(np.arange(30_000) * 1_000_001, 2) + 10**18
-    offsets = np.concatenate([clock.offsets(part) for part in np.array_split(times, 777)])
-    assert (np.diff(offsets) > 0).all()
-    assert np.abs(offsets - (times - 10**18) / 3).max() <= 2

@@ -47,7 +47,7 @@ def rpc_errors(unavailable: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        answered = any(key == OWN_ERROR_KEY for key, _ in error.trailing_metadata() or ())
+        answered = any(item.key == OWN_ERROR_KEY for item in error.trailing_metadata() or ())
         if (late or error.code() in _NO_ANSWER) and not answered:
             raise UnavailableError(unavailable) from None
         raise error_for(error.code().value[0], error.details() or "") from None

@@ -10,7 +10,7 @@ SIGNIFICANT_BITS = 5
 
 
 class Lateness:
-    """Percentiles err upwards, by a sixteenth at most."""
+    """Percentiles err upwards, by a sixteenth at most. One thread writes it, and any reads it."""
 
     def __init__(self, values_ns: Iterable[int] = ()) -> None:
         self._counts: Counter[int] = Counter()
@@ -19,7 +19,7 @@ class Lateness:
 
     @property
     def samples(self) -> int:
-        return self._counts.total()
+        return sum(dict(self._counts).values())
 
     def add(self, values_ns: Iterable[int]) -> None:
         for value_ns, count in Counter(values_ns).items():
@@ -35,7 +35,7 @@ class Lateness:
     def percentile_ns(self, percent: float) -> int:
         """The least lateness that so many of the samples keep within; 0 if there are none."""
         left = math.ceil(self.samples * percent / 100)
-        for bucket, count in sorted(self._counts.items()):
+        for bucket, count in sorted(dict(self._counts).items()):
             if (left := left - count) <= 0:
                 return min(bucket, self.max_ns)
         return 0

@@ -151,6 +151,13 @@ class Subscription(Source[Sample]):
         # How much later the caller got the last sample than it would have from a perfect player.
         self._lag_ns = 0
 
+    @property
+    def ended(self) -> bool:
+        """Whether there have been publishers, all have gone, and their samples have been taken."""
+        receiver = self.receiver
+        left = self._early or self.ready or receiver.published()
+        return receiver.closed.is_set() or bool(receiver.channels() and not left)
+
     def close(self) -> None:
         super().close()
         self._early = []

@@ -34,7 +34,7 @@ class Decoder:
         if channel.encoding in STILLS:
             return _still(channel, payload)
         if channel.encoding == "zstd":
-            payload = _decompressed(channel, payload)
+            payload = decompressed(channel, payload)
         if channel.plain_format:
             return to_bgr(channel, pixels_of(channel, payload))
         return view_of(channel, payload)
@@ -67,7 +67,7 @@ def decode_still(data: bytes | memoryview) -> NDArray[Any] | None:
         return None
 
 
-def _decompressed(channel: Channel, payload: memoryview) -> memoryview:
+def decompressed(channel: Channel, payload: memoryview) -> memoryview:
     import zstandard
 
     size = channel.picture_bytes

@@ -30,7 +30,7 @@ class ReplayServiceStub:
     leave the name empty while only one runs.
 
     A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
-    a time on the recording's timeline, which is the first clock that it met.
+    a time on the recording's timeline, which is the first that it met of the replayed clocks.
     """
 
     def __init__(self, channel):
@@ -71,7 +71,7 @@ class ReplayServiceServicer:
     leave the name empty while only one runs.
 
     A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
-    a time on the recording's timeline, which is the first clock that it met.
+    a time on the recording's timeline, which is the first that it met of the replayed clocks.
     """
 
     def ListReplays(self, request, context):
@@ -150,7 +150,7 @@ class ReplayService:
     leave the name empty while only one runs.
 
     A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
-    a time on the recording's timeline, which is the first clock that it met.
+    a time on the recording's timeline, which is the first that it met of the replayed clocks.
     """
 
     @staticmethod

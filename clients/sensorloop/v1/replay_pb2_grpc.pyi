@@ -31,7 +31,7 @@ class ReplayServiceStub:
     leave the name empty while only one runs.
 
     A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
-    a time on the recording's timeline, which is the first clock that it met.
+    a time on the recording's timeline, which is the first that it met of the replayed clocks.
     """
 
     @_typing.overload
@@ -55,7 +55,7 @@ class ReplayServiceAsyncStub(ReplayServiceStub):
     leave the name empty while only one runs.
 
     A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
-    a time on the recording's timeline, which is the first clock that it met.
+    a time on the recording's timeline, which is the first that it met of the replayed clocks.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -75,7 +75,7 @@ class ReplayServiceServicer(metaclass=_abc_1.ABCMeta):
     leave the name empty while only one runs.
 
     A field that ends in _s counts seconds from the recording's first sample. One that ends in _ns is
-    a time on the recording's timeline, which is the first clock that it met.
+    a time on the recording's timeline, which is the first that it met of the replayed clocks.
     """
 
     @_abc_1.abstractmethod

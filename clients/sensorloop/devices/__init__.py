@@ -1,0 +1,1 @@
+"""Channels as devices, for programs that know nothing of sensorloop."""

@@ -1,0 +1,1 @@
+"""Faults: what alters a replay's samples, and when."""

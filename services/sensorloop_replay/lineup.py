@@ -1,0 +1,112 @@
+"""What is sent next: the score's cues with their new stamps, after the faults have had them."""
+
+import time
+from collections import Counter
+
+import numpy as np
+
+from sensorloop.batch import MISSED, TIME
+from sensorloop.errors import InvalidError
+from sensorloop_replay.clock import ReplayClock
+from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
+from sensorloop_replay.faults.injector import Injector
+from sensorloop_replay.read_ahead import ReadAhead
+from sensorloop_replay.score import Score
+
+TIMESTAMPS = ("recorded", "scaled", "now")
+
+
+def checked_timestamps(timestamps: str) -> str:
+    if (word := timestamps.lower() or "recorded") not in TIMESTAMPS:
+        raise InvalidError(f"timestamps is one of {', '.join(TIMESTAMPS)}, not {timestamps!r:.60}")
+    return word
+
+
+class Lineup:
+    """The order of its cues does not depend on how many are taken at a time."""
+
+    def __init__(self, injector: Injector, clock: ReplayClock, timestamps: str) -> None:
+        self.lap = self.position_ns = self.skipped_ns = 0
+        self._injector, self._clock, self._timestamps = injector, clock, timestamps
+        self._score: Score | None = None
+        # Fixed, or a step of the host's clock would send times backwards.
+        self._to_wall_ns = time.time_ns() - clock.now()
+        self._reader: ReadAhead | None = None
+        self._unread = self._delayed = Cues.of([])
+        self._ranks = 0
+
+    def begin(self, score: Score, from_beginning: bool) -> None:
+        """Starts to read, at `position_ns` in `lap` or at the very beginning."""
+        self._score = score
+        start_ns = None if from_beginning else self.position_ns
+        self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle()))
+
+    def seek(self, position_ns: int) -> None:
+        """What faults have delayed is skipped with the rest."""
+        score, self.position_ns = self._score, position_ns
+        self.close()
+        self._injector.reset()
+        if score:
+            self.begin(score, from_beginning=False)
+
+    def next_ns(self) -> int | None:
+        """No cue is played before this elapsed time. None at the end."""
+        heads = [cues.rows.item(0, ELAPSED) for cues in (self._head(), self._delayed) if cues]
+        return min(heads, default=None)
+
+    def resume_ns(self) -> int:
+        """The position of the first sample that has not been taken."""
+        head = self._head()
+        return head.rows.item(0, POSITION) if head else self.position_ns + bool(self._reader)
+
+    def take(self, until_ns: float, most: int) -> Cues:
+        """Up to `most` of the cues up to an elapsed time; perhaps none, though more will come."""
+        head = self._head()
+        horizon_ns = min(until_ns, head.rows.item(0, ELAPSED)) if head else until_ns
+        room = max(0, most - self._delayed.count_until(ELAPSED, horizon_ns))
+        count = min(room, head.count_until(ELAPSED, until_ns))
+        cues, self._unread = head[:count], head[count:]
+        if cues:
+            self.position_ns = max(self.position_ns, cues.rows.item(-1, POSITION))
+            self._restamp(cues)
+        if not self._injector.active and not self._delayed:
+            return cues
+        cues.rows[:, RANK] = np.arange(self._ranks, self._ranks + count)
+        self._ranks += count
+        parts = [self._delayed, *self._injector.apply(cues)]
+        if head := self._head():
+            until_ns = min(until_ns, head.rows.item(0, ELAPSED))
+        else:
+            parts.append(self._injector.flush())
+        cues = Cues.merged(parts, ELAPSED, RANK)
+        count = min(most, cues.count_until(ELAPSED, until_ns))
+        self._delayed = cues[count:]
+        return cues[:count]
+
+    def losses(self) -> Counter[str]:
+        """By channel: samples that no later one has reported, should it end here."""
+        lost = self._injector.losses()
+        for batch in [*self._delayed.batches(), *self._injector.flush().batches()]:
+            lost[batch.channel.name] += len(batch.rows) + int(batch.rows[:, MISSED].sum())
+        return lost
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+        self._reader = self._score = None
+        self._unread = self._delayed = Cues.of([])
+
+    def _head(self) -> Cues:
+        if not self._unread and self._reader and (page := self._reader.next()):
+            if page.lap != self.lap:
+                self.lap, self.position_ns = page.lap, page.cues.rows.item(0, POSITION)
+            self._unread = page.cues
+            self.skipped_ns += page.skipped_ns
+        return self._unread
+
+    def _restamp(self, cues: Cues) -> None:
+        elapsed_ns = cues.rows[:, ELAPSED]
+        if self._timestamps == "scaled":
+            cues.rows[:, TIME] += self._clock.scaled(elapsed_ns) - elapsed_ns
+        elif self._timestamps == "now":
+            cues.rows[:, TIME] = self._clock.host_times(elapsed_ns) + self._to_wall_ns
