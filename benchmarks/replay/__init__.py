@@ -1,0 +1,1 @@
+"""Replay beside players that users write themselves."""
