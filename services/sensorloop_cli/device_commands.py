@@ -1,8 +1,8 @@
 """`device`: channels as files, datagrams, CAN frames or a serial port, until Ctrl-C."""
 
 import signal
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sensorloop
@@ -11,10 +11,11 @@ from sensorloop_cli.output import printable
 
 
 def folder(address: str | None, path: Path, patterns: Sequence[str]) -> None:
-    from sensorloop.devices.folder import mount
+    from sensorloop.devices.folder import Folder
 
-    with sensorloop.connect(address, name=f"device folder {path}") as loop:
-        mount(loop, path, patterns, ready=lambda: _say_ready(path))
+    with _until_a_signal(address, path) as loop, Folder(loop, path, patterns) as mounted:
+        _say_ready(path)
+        mounted.wait()
 
 
 def udp(address: str | None, pattern: str, to: str) -> None:
@@ -43,12 +44,18 @@ def serial(address: str | None, pattern: str, link: Path | None) -> None:
 def _forward(
     address: str | None, pattern: str, forward: Callable[[Iterable[Sample]], None], place: object
 ) -> None:
-    for number in signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), sensorloop.connect(address, name=f"device {place}") as loop:
+    with _until_a_signal(address, place) as loop:
         samples = loop.subscribe(pattern)
         _say_ready(place)
         forward(samples)
+
+
+@contextmanager
+def _until_a_signal(address: str | None, place: object) -> Iterator[sensorloop.Connection]:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), sensorloop.connect(address, name=f"device {place}") as loop:
+        yield loop
 
 
 def _say_ready(place: object) -> None:

@@ -5,21 +5,27 @@ import ctypes.util
 import errno
 import itertools
 import os
+import shutil
 import stat
+import subprocess
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sensorloop.bus.connection import Connection
 from sensorloop.bus.subscription import Subscription
 from sensorloop.channel import as_patterns, matches
-from sensorloop.errors import Error, InvalidError
+from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.extras import extra
 
 PREFIX = "adas"
 # How soon a blocked read notices a signal, or the end of its channel.
 CHECK_SECONDS = 0.1
+# How long readers get to close their files once they have been given the end.
+CLOSE_SECONDS = 1.0
+MAX_READERS, IDLE_THREADS = 1024, 10
 
 
 def file_name(channel: str) -> str:
@@ -39,8 +45,9 @@ class _Reader:
         with self._lock:
             # An empty payload would read as the end.
             while not self._rest:
-                if self.samples.wait(CHECK_SECONDS if blocking else 0):
-                    self._rest = next(self.samples).payload
+                arrived = self.samples.wait(CHECK_SECONDS if blocking else 0)
+                if arrived and (sample := next(self.samples, None)):
+                    self._rest = sample.payload
                 elif self.samples.ended:
                     return b""
                 elif not blocking or self._cancelled():
@@ -90,6 +97,10 @@ class _Operations:
         self._readers.pop(file.fh).samples.close()
         return 0
 
+    def end_reads(self) -> None:
+        for reader in list(self._readers.values()):
+            reader.samples.close()
+
     def _files(self) -> dict[str, str]:
         """A channel that is named in full has its file before it has a publisher."""
         named = [pattern for pattern in self._patterns if not set(pattern) & set("*?[")]
@@ -105,26 +116,47 @@ class _Operations:
         return name
 
 
-def mount(
-    loop: Connection, folder: Path, patterns: Sequence[str], ready: Callable[[], None]
-) -> None:
-    """Serves until SIGINT, SIGTERM or SIGHUP, or until the folder is unmounted."""
-    if not ctypes.util.find_library("fuse3"):
-        raise Error("a folder of devices needs libfuse 3: on Debian, apt install fuse3")
-    with extra("devices", "a folder of devices"):
-        import mfusepy  # type: ignore[import-untyped]
-    if not folder.is_dir() or any(folder.iterdir()):
-        raise InvalidError(f"{folder} has to be an empty folder")
-    operations = _Operations(loop, as_patterns(patterns), ready)
-    try:
-        mfusepy.FUSE(
-            operations,
-            str(folder.absolute()),
-            raw_fi=True,
-            foreground=True,
-            ro=True,
-            auto_unmount=True,
-            fsname="sensorloop",
-        )
-    except RuntimeError:
-        raise Error(f"cannot mount {folder}; is /dev/fuse there, and open to this user?") from None
+class Folder:
+    """Mounted from entering to leaving."""
+
+    def __init__(self, loop: Connection, path: Path, patterns: Sequence[str]) -> None:
+        if not (ctypes.util.find_library("fuse3") and shutil.which("fusermount3")):
+            raise Error("a folder of devices needs FUSE 3: on Debian, apt install fuse3")
+        with extra("devices", "a folder of devices"):
+            import mfusepy  # type: ignore[import-untyped]
+        with file_errors(path):
+            if any(path.iterdir()):
+                raise InvalidError(f"{path} has to be an empty folder")
+        self.path = path.absolute()
+        self._mounted = threading.Event()
+        self._operations = _Operations(loop, as_patterns(patterns), self._mounted.set)
+        self._thread = threading.Thread(target=self._serve, args=(mfusepy,), daemon=True)
+
+    def wait(self) -> None:
+        """Until somebody else unmounts it."""
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        while not self._mounted.wait(CHECK_SECONDS):
+            if not self._thread.is_alive():
+                raise Error(f"cannot mount {self.path}; is /dev/fuse open to this user?")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._operations.end_reads()
+        subprocess.run(["fusermount3", "-u", "-z", "-q", "--", self.path], check=False)
+        self._thread.join(CLOSE_SECONDS)
+
+    def _serve(self, mfusepy: Any) -> None:
+        options = {
+            "foreground": True,
+            "ro": True,
+            "max_idle_threads": IDLE_THREADS,
+            "fsname": "sensorloop",
+        }
+        if mfusepy.fuse_version_minor >= 12:
+            # Each blocked read has a thread, and from this version on there are ten by default.
+            options["max_threads"] = MAX_READERS
+        with suppress(RuntimeError):
+            mfusepy.FUSE(self._operations, str(self.path), raw_fi=True, **options)
