@@ -30,7 +30,7 @@ class Batch(NamedTuple):
         """A batch whose payloads follow one another in `data`; fills in the offsets."""
         rows[:1, OFFSET] = 0
         if len(rows) > 1:
-            np.cumsum(rows[:-1, SIZE], out=rows[1:, OFFSET])
+            np.add.accumulate(rows[:-1, SIZE], out=rows[1:, OFFSET])
         return cls(channel, rows, data)
 
     @classmethod
@@ -42,6 +42,10 @@ class Batch(NamedTuple):
     def take(self, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> "Batch":
         """Some of the samples. No payload is copied."""
         return Batch(self.channel, self.rows[which], self.data)
+
+    def repacked(self) -> "Batch":
+        """A packed batch of the same samples, with rows of its own."""
+        return Batch.packed(self.channel, self.rows.copy("K"), self.payloads())
 
     def payloads(self) -> memoryview:
         """All payloads, one after the other; a copy only if they do not lie that way."""
