@@ -105,7 +105,9 @@ class Lockstep:
             for taker in takers:
                 if taker in self._participants:
                     taker.locksteps.add(self)
-                    self._working[taker] = taker.deliver_step([parcel])
+                    responses = taker.deliver_step([parcel])
+                    if parcel.samples:
+                        self._working[taker] = responses
                 elif not taker.closed:
                     taker.deliver([parcel])
         for lost in self._lost:

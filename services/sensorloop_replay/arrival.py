@@ -7,7 +7,7 @@ import numpy as np
 
 from sensorloop.batch import ARRIVAL
 from sensorloop.channel import Channel
-from sensorloop.rec.recording import EARLIEST_NS
+from sensorloop.rec.selection import EARLIEST_NS
 from sensorloop_replay.cues import POSITION, Cues
 from sensorloop_replay.timeline import Timeline
 

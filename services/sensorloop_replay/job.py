@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sensorloop.channel import matches
-from sensorloop.errors import Error, InvalidError, NotFoundError
+from sensorloop.errors import Error, InvalidError, NotFoundError, WaitError
 from sensorloop.services import SERVICES
 from sensorloop.v1.job_pb2 import Job
 from sensorloop.v1.replay_pb2 import ReplayReport
@@ -91,26 +91,21 @@ class ReplayJob:
                 self._await_services()
                 self._open()
             self._await_subscribers()
-            replay.begin()
-            if context.job.replay.lockstep:
-                self.save()
-            replay.player.run(after_each=self._save_in_time)
-            if context.stopping.is_set():
-                self.save()
-            replay.end()
+            if not context.stopping.is_set():
+                self._play()
         except Exception as error:
-            failure = str(error)
+            # A stop cuts a wait for subscribers short, which is no failure.
+            if not (context.stopping.is_set() and isinstance(error, WaitError)):
+                failure = str(error)
             raise
         finally:
             self._saver.shutdown()
             result = replay.report(failure)
             try:
-                report.store(result, context.data_folder)
-            except Error as error:
-                result.file = ""
-                context.note(f"its report is not stored: {error}")
-            self._replays.ended(result)
-            replay.close()
+                self._store(result)
+                replay.close()
+            finally:
+                self._replays.ended(result)
 
     def save(self) -> None:
         """Stores, soon, what a restart goes on from."""
@@ -119,6 +114,23 @@ class ReplayJob:
         # It refuses once the job has ended, and then nothing is to be stored.
         with suppress(RuntimeError):
             self._saver.submit(self._context.save, job)
+
+    def _play(self) -> None:
+        self.replay.begin()
+        self.save()
+        try:
+            self.replay.player.run(after_each=self._save_in_time)
+        finally:
+            if self._context.stopping.is_set():
+                self.save()
+        self.replay.end()
+
+    def _store(self, result: ReplayReport) -> None:
+        try:
+            report.store(result, self._context.data_folder)
+        except Error as error:
+            result.file = ""
+            self._context.note(f"its report is not stored: {error}")
 
     def _save_in_time(self) -> None:
         if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:

@@ -49,15 +49,21 @@ class Lineup:
         if score:
             self.begin(score, from_beginning=False)
 
+    @property
+    def work_ns(self) -> int:
+        """How long `take` can be busy with one sample."""
+        return self._injector.work_ns
+
     def next_ns(self) -> int | None:
         """No cue is played before this elapsed time. None at the end."""
         heads = [cues.rows.item(0, ELAPSED) for cues in (self._head(), self._delayed) if cues]
         return min(heads, default=None)
 
-    def resume_ns(self) -> int:
-        """The position of the first sample that has not been taken."""
-        head = self._head()
-        return head.rows.item(0, POSITION) if head else self.position_ns + bool(self._reader)
+    def progress(self) -> tuple[int, int]:
+        """The lap and the position of the first sample that has not been taken."""
+        if head := self._head():
+            return self.lap, head.rows.item(0, POSITION)
+        return self.lap, self.position_ns + bool(self._reader)
 
     def take(self, until_ns: float, most: int) -> Cues:
         """Up to `most` of the cues up to an elapsed time; perhaps none, though more will come."""

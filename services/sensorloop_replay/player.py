@@ -36,7 +36,9 @@ class Player:
         self.changed = threading.Condition()
         self.finished = False
         self._clock, self._lineup, self._output, self._lockstep = clock, lineup, output, lockstep
-        self._stopping = self._sending = self._awaiting = False
+        self.stopping = self._awaiting = False
+        # While cues are on their way to the bus: the progress before them.
+        self._unsent: tuple[int, int] | None = None
         self._steps: list[_Steps] = []
         # In lockstep, the bus is given as many steps at a time as took a window's time before.
         self._most = 1 if lockstep else MAX_BATCH_SAMPLES
@@ -47,12 +49,12 @@ class Player:
             while cues := self._next():
                 started_ns = self._clock.now()
                 self._output.send(cues)
-                self._set(sending=False, awaiting=self._lockstep)
+                self._sent(awaiting=self._lockstep)
                 if self._lockstep:
                     self._output.await_steps()
                     fitting = len(cues) * WINDOW_NS // (self._clock.now() - started_ns + 1)
                     self._most = min(max(fitting, 1), 2 * self._most, MAX_BATCH_SAMPLES)
-                    self._set(sending=False, awaiting=False)
+                    self._sent(awaiting=False)
                 after_each()
         finally:
             self.stop()
@@ -60,7 +62,7 @@ class Player:
 
     def stop(self) -> None:
         with self.changed:
-            self._stopping = True
+            self.stopping = True
             self.changed.notify_all()
 
     def step(self, count: int, channels: set[str] | None) -> None:
@@ -68,9 +70,13 @@ class Player:
         self._steps.append(_Steps(count, channels))
         self.changed.notify_all()
         self.changed.wait_for(
-            lambda: self._stopping or self._awaiting or not (self._steps or self._sending),
+            lambda: self.stopping or self._awaiting or not (self._steps or self._unsent),
             STEP_SECONDS,
         )
+
+    def progress(self) -> tuple[int, int]:
+        """The lap and the position of the first sample that has not been sent."""
+        return self._unsent or self._lineup.progress()
 
     def cancel_steps(self) -> None:
         self._steps.clear()
@@ -78,19 +84,20 @@ class Player:
     def play_out(self) -> None:
         time.sleep(max(0, self._clock.last_due_ns - self._clock.now()) / 1e9)
 
-    def _set(self, sending: bool, awaiting: bool) -> None:
+    def _sent(self, awaiting: bool) -> None:
         with self.changed:
-            self._sending, self._awaiting = sending, awaiting
+            self._unsent, self._awaiting = None, awaiting
             self.changed.notify_all()
 
     def _next(self) -> Cues | None:
         clock = self._clock
         with self.changed:
-            while not self._stopping:
+            while not self.stopping:
                 if clock.paused and not self._steps:
                     self.changed.wait()
                     continue
-                next_ns = self._lineup.next_ns()
+                next_ns, progress = self._lineup.next_ns(), self._lineup.progress()
+                clock.lead_ns = 0 if self._lockstep else LEAD_NS + self._lineup.work_ns
                 if next_ns is not None and clock.timed:
                     wait_ns = clock.wait_ns(next_ns)
                 else:
@@ -101,7 +108,7 @@ class Player:
                     self.finished = True
                     break
                 elif cues := self._take(next_ns):
-                    self._sending = True
+                    self._unsent = progress
                     return self._stamped(cues)
                 else:
                     # Faults have dropped or delayed them all, and may go on doing so.
@@ -111,9 +118,9 @@ class Player:
     def _take(self, next_ns: int) -> Cues:
         clock = self._clock
         if clock.timed:
-            ahead_ns = 0 if self._lockstep else clock.lead_ns + WINDOW_NS
-            until_ns = max(next_ns, clock.elapsed_at(clock.now() + ahead_ns))
-            return self._lineup.take(until_ns, self._most)
+            if self._lockstep:
+                return self._lineup.take(max(next_ns, clock.elapsed_at(clock.now())), self._most)
+            return self._lineup.take(next_ns + round(WINDOW_NS * clock.rate), self._most)
         if not clock.paused:
             return self._lineup.take(math.inf, self._most)
         steps = self._steps[0]

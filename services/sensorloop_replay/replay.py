@@ -38,6 +38,9 @@ class Replay:
         rate = job.rate if job.HasField("rate") else math.inf if job.lockstep else 1.0
         self._clock = ReplayClock(rate, 0 if job.lockstep else LEAD_NS)
         self._recording = Recording(selection.locate(context.data_folder, job.recording))
+        for segment in self._recording.segments:
+            if segment.header and segment.header.encrypted:
+                segment.opener.check_key()
         self._channels = selection.descriptions(self._recording, job)
         self._names = selection.published_names(job, self._recording.channels)
         self._timeline = Timeline(self._recording, self._channels, job)
@@ -64,6 +67,7 @@ class Replay:
         subscribers = self._context.loop.channels().subscribers
         self._left_out = selection.derived_afresh(map(self._published, self._channels), subscribers)
         self._channels = [c for c in self._channels if self._names[c.name] not in self._left_out]
+        self._injector.keep_to(self._channels)
         own = [*self._triggers.channels.values(), *filter(None, [self._ticks])]
         recorded = {channel.name for channel in self._channels}
         taken = Counter([*map(self._names.__getitem__, recorded), *(c.name for c in own)])
@@ -79,6 +83,7 @@ class Replay:
         with self.player.changed:
             lineup.begin(score, self._from_beginning)
             lineup.next_ns()
+            self._clock.lead_ns += 0 if job.lockstep else lineup.work_ns
             self._begun = True
             if not self._paused:
                 self._clock.resume()
@@ -106,6 +111,7 @@ class Replay:
         if request.HasField("rate"):
             checked_rate(request.rate)
         with self.player.changed:
+            self._check_running()
             target_ns = self._target(request)
             if stepping or request.HasField("paused"):
                 self._paused = stepping or request.paused
@@ -131,6 +137,7 @@ class Replay:
             # Preparing may read files, and must not hold the player up.
             injection = self._injector.prepare(fault, self._lineup.position_ns)
             with self.player.changed:
+                self._check_running()
                 injection.added_ns = self._lineup.position_ns
                 self._injector.add(injection)
         return injection.fault
@@ -149,8 +156,7 @@ class Replay:
             del job.faults[:]
             job.faults.extend(self._injector.in_force())
             if self._begun or not self._from_beginning:
-                job.progress.position_ns = self._lineup.resume_ns()
-                job.progress.lap = self._lineup.lap
+                job.progress.lap, job.progress.position_ns = self.player.progress()
         return job
 
     def status(self) -> pb.ReplayStatus:
@@ -183,14 +189,13 @@ class Replay:
 
     def report(self, failure: str = "") -> pb.ReplayReport:
         self._hear_subscribers(wait=False)
-        headers = [segment.header for segment in self._recording.segments]
         outputs = self._context.outputs.copy()
         counts = {name: outputs[name].samples for name in self.output.names}
         external = self._triggers.lateness.copy()
         result = pb.ReplayReport(
             name=self._context.job.name,
             recording=self._job.recording,
-            seals=[header.seal.hex() if header and any(header.seal) else "" for header in headers],
+            seals=[h.seal.hex() if any(h.seal) else "" for h in self._recording.headers],
             seed=self._job.seed,
             lockstep=self._job.lockstep,
             faults=self._injector.history(),
@@ -207,6 +212,10 @@ class Replay:
     @property
     def _slowed_s(self) -> float:
         return 0 if self._job.lockstep else self._clock.slowed_ns / 1e9
+
+    def _check_running(self) -> None:
+        if self.player.stopping:
+            raise NotFoundError(f"the replay {self._context.job.name} has ended")
 
     def _hear_subscribers(self, wait: bool) -> None:
         with suppress(UnavailableError):
@@ -237,9 +246,13 @@ class Replay:
             return min(max(target_ns, first_ns), last_ns)
         marked = timeline.marks(request.to_mark)[0][0] if request.HasField("to_mark") else None
         target = timeline.moment(request, "to") if marked is None else marked
-        if target is not None and not first_ns <= target <= timeline.end_ns:
+        if target is None:
+            return None
+        # A chosen channel can begin later than the recording.
+        lowest_ns = min(timeline.zero_ns, first_ns) if timeline.from_beginning else first_ns
+        if not lowest_ns <= target <= timeline.end_ns:
             raise InvalidError(
                 f"cannot seek to {timeline.seconds(target):g} s: the replay goes from "
-                f"{timeline.seconds(first_ns):g} to {timeline.seconds(timeline.end_ns):g} s"
+                f"{timeline.seconds(lowest_ns):g} to {timeline.seconds(timeline.end_ns):g} s"
             )
-        return target
+        return max(target, first_ns)

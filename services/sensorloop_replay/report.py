@@ -22,8 +22,9 @@ CHECK_SECONDS = 0.02
 
 
 def tolerance_ns(channels: Iterable[Channel]) -> float:
+    """A recording is as well synchronised as the coarsest of its clocks."""
     declared = [channel.clock_accuracy_ns for channel in channels if channel.clock_accuracy_ns]
-    return ACCURACY_FACTOR * min(declared) if declared else DEFAULT_TOLERANCE_NS
+    return ACCURACY_FACTOR * max(declared) if declared else DEFAULT_TOLERANCE_NS
 
 
 def measured(loop: Connection, sent: Mapping[str, Lateness], wait: bool) -> dict[str, Lateness]:

@@ -13,7 +13,8 @@ from sensorloop.channel import Channel, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.rec.format import Type
-from sensorloop.rec.recording import LATEST_NS, Recording
+from sensorloop.rec.recording import Recording
+from sensorloop.rec.selection import LATEST_NS
 from sensorloop.v1.replay_pb2 import ReplayJob
 from sensorloop_replay.cues import Cues
 
@@ -28,9 +29,7 @@ class Timeline:
 
     def __init__(self, recording: Recording, channels: Sequence[Channel], job: ReplayJob) -> None:
         self.recording = recording
-        offsets: dict[str, int] = {}
-        for segment in recording.segments:
-            offsets |= {c: o for c, o in segment.clock_offsets.items() if c not in offsets}
+        offsets = recording.offsets
         clocks = {channel.clock for channel in channels}
         self.clock = next((clock for clock in offsets if clock in clocks), channels[0].clock)
         self.shifts = {c: offset - offsets.get(self.clock, 0) for c, offset in offsets.items()}
@@ -43,6 +42,8 @@ class Timeline:
             for name, s in self._summaries.items()
             for shift in [self.shifts.get(s.channel.clock, 0)]
         }
+        # Less the samples from before its start with which a cut or a ring begins.
+        self._own = {s.channel.name: s for s in recording.summary(carried=False) if s.count}
         self._played = [c for c in channels if c.name in self._spans]
         self.zero_ns = self._beginning(list(recording.channels.values()))
         """What seconds count from. It does not depend on the channels that are chosen."""
@@ -90,7 +91,7 @@ class Timeline:
         """What each lap adds to all times. Video begins at a keyframe, perhaps before the start."""
         first_ns = self.start_ns
         for channel in self._played:
-            if channel.encoding in VIDEO and not (channel.latched or self.from_beginning):
+            if channel.encoding in VIDEO and not channel.latched:
                 shift = self.shifts[channel.clock]
                 times = self._rows_from(channel.name, self.start_ns - shift)[:1, TIME]
                 first_ns = min([first_ns, *(times + shift).tolist()])
@@ -131,10 +132,12 @@ class Timeline:
 
     def _beginning(self, channels: Sequence[Channel]) -> int:
         """Neither a latched sample counts, which can be old, nor one that is stamped 0 in error."""
-        present = [channel for channel in channels if channel.name in self._spans]
+        own = [self._own[channel.name] for channel in channels if channel.name in self._own]
+        carried = [self._summaries[c.name] for c in channels if c.name in self._summaries]
         firsts = []
-        for channel in [c for c in present if not c.latched] or present:
-            summary, first_ns = self._summaries[channel.name], self._spans[channel.name][0]
+        for summary in [s for s in own if not s.channel.latched] or own or carried:
+            channel = summary.channel
+            first_ns = (summary.start_ns or 0) + self.shifts.get(channel.clock, 0)
             if summary.start_ns == 0 and (summary.end_ns or 0) > MAX_SILENCE_NS * summary.count:
                 times = self._rows_from(channel.name, 1)[:, TIME]
                 first_ns += int(times[times > 0][:1].sum())

@@ -86,7 +86,11 @@ class Triggers:
         if (size := max(map(len, payloads))) > MAX_DATAGRAM_BYTES:
             raise LimitError(f"a trigger has {size} bytes; the limit is {MAX_DATAGRAM_BYTES}")
         rows = new_rows(len(moments))
-        rows[:, TIME] = rows[:, POSITION] = [position_ns for position_ns, _ in moments]
+        rows[:, POSITION] = [position_ns for position_ns, _ in moments]
+        if self._timeline.from_beginning:
+            # The chosen channels can begin later than the recording.
+            rows[:, POSITION] = rows[:, POSITION].clip(min=self._timeline.start_ns)
+        rows[:, TIME] = rows[:, POSITION]
         rows[:, SIZE], rows[:, FLAGS] = list(map(len, payloads)), Flag.INJECTED
         return Batch.packed(self._channel(trigger), rows, memoryview(b"".join(payloads)))
 

@@ -145,6 +145,15 @@ def test_faults_come_and_go_while_it_plays_and_the_report_has_them(cluster, driv
     assert (first.added_s, [other.samples for other in others]) == (0.045, [0, 0])
 
 
+def test_a_fault_on_a_channel_that_a_job_derives_afresh_is_refused(cluster, write):
+    with write() as out:
+        out.channel("cam", encoding="mono8", width=1, height=1).send(b"x", time_ns=0)
+        out.channel("cam/encoded", encoding="raw", source="cam").send(b"", time_ns=0)
+    cluster.jobs.create({"name": "e", "encode": {"channels": "cam"}})
+    with pytest.raises(sensorloop.InvalidError, match="put it on that job's input"):
+        cluster.replays.start(out.path, faults=[{"channel": "cam/encoded", "type": "drop"}])
+
+
 def test_what_is_still_delayed_at_a_stop_is_counted_as_lost(cluster, drive):
     samples = cluster.subscribe("imu")
     fault = {"channel": "imu", "type": "delay", "delay_us": 5e6}

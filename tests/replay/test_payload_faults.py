@@ -11,7 +11,8 @@ from osi3.osi_sensorview_pb2 import SensorView
 import sensorloop
 from sensorloop import Schema, layouts
 from sensorloop.media.encode import to_exr
-from tests.replay.playing import MS, POINTS, flagged, on, played
+from tests.processes import take
+from tests.replay.playing import MS, POINTS, essence, flagged, on, played, to_the_end
 
 DBC = """VERSION ""
 BU_: ECU
@@ -87,12 +88,56 @@ def test_blackout_and_noise_work_on_every_picture_that_stands_alone(cluster, wri
     assert {bytes(s.payload[3::4]) for s in on("bgra8", samples)} == {b"d" * 160 * 120}
 
 
-@pytest.mark.parametrize("kind", ["blackout", "noise", "freeze", "duplicate", "reorder"])
+@pytest.mark.parametrize("kind", ["duplicate", "reorder"])
 def test_video_refuses_what_would_spoil_the_pictures_after_it(cluster, write, kind):
     with write() as out:
         out.channel("film", encoding="h264").send(b"", time_ns=0)
     with pytest.raises(sensorloop.InvalidError, match="film holds h264"):
         cluster.replays.start(out.path, faults=[{"channel": "film", "type": kind}])
+
+
+@pytest.fixture(params=["h264", "hevc"])
+def video(request, cluster, write):
+    """From the encoder: 30 pictures of an odd size, each of one colour, a keyframe every ten."""
+    settings = {"profile": "scene", "codec": request.param, "gop": 10}
+    cluster.jobs.create({"name": "e", "encode": {"channels": "camera", "settings": settings}})
+    with write() as out, cluster.subscribe("camera/encoded") as encoded:
+        camera = cluster.publisher("camera", encoding="bgr8", width=65, height=47)
+        for n in range(30):
+            camera.send(np.full((47, 65, 3), (60 + 5 * n, 90, 120), np.uint8), time_ns=n * MS)
+        samples = take(encoded, 30)
+        film = out.channel(samples[0].info, name="film")
+        for sample in samples:
+            film.send(sample.payload, sample.time_ns, flags=sample.flags)
+    cluster.jobs.stop("e")
+    return out.path
+
+
+def test_video_is_encoded_anew_from_a_fault_to_the_next_keyframe(cluster, video):
+    faults = [
+        {"channel": "film", "type": kind, "start_ns": start * MS, "end_ns": end * MS}
+        for kind, start, end in (("blackout", 3, 5), ("noise", 7, 9), ("freeze", 9, 13))
+    ]
+    samples = played(cluster, video, "film", faults=faults)
+    assert flagged(samples) == list(range(3, 20))
+    shown = [*range(9), *[8] * 4, *range(13, 30)]
+    for n, sample in enumerate(samples):
+        colour = (0, 0, 0) if n in (3, 4) else (60 + 5 * shown[n], 90, 120)
+        assert sample.array().shape == (47, 65, 3)
+        assert sample.array().mean(axis=(0, 1)) == pytest.approx(colour, abs=7)
+        assert (sample.array()[..., 1].std() > 3) == (7 <= n < 13)
+    assert essence(played(cluster, video, "film", faults=faults, rate=1)) == essence(samples)
+
+
+def test_a_blackout_between_two_keyframes_begins_at_once(cluster, video):
+    samples = cluster.subscribe("film")
+    replay = cluster.replays.start(video, paused=True)
+    replay.step(2)
+    replay.add_fault("film", "blackout")
+    replay.step(2)
+    replay.remove_fault()
+    replay.resume()
+    assert [n for n, s in enumerate(to_the_end(samples)) if not s.array().any()] == [*range(2, 10)]
 
 
 @pytest.fixture

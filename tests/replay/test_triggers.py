@@ -53,6 +53,15 @@ def test_a_sample_is_published_at_a_time_and_at_marks_in_each_lap(cluster, marke
     assert cluster.replays.get().report().triggers == 6
 
 
+def test_second_zero_is_there_though_the_chosen_channel_begins_later(cluster, drive):
+    samples = cluster.subscribe("go")
+    trigger = {"at_s": 0, "channel": "go"}
+    replay = cluster.replays.start(drive, channels="lidar0", triggers=[trigger], paused=True)
+    replay.seek(0)
+    replay.step()
+    assert take(samples, 1)[0].payload == b"trigger"
+
+
 def test_a_datagram_leaves_at_its_moment_and_no_sooner(cluster, marked, listener):
     samples = cluster.subscribe("imu")
     replay = cluster.replays.start(marked, triggers=[{"mark": "horn", "udp": address(listener)}])

@@ -150,3 +150,11 @@ def test_damage_fails_the_replay_and_says_where(cluster, up, drive):
     assert status.state == JOB_STATE_FAILED
     assert "fails its checksum" in status.message
     assert not cluster.subscribe("calibration").wait(0.02)
+
+
+def test_a_services_own_wait_is_told_from_grpcs_deadline_whatever_it_says(cluster):
+    with (
+        cluster.images({"deadline": "scene"}) as images,
+        pytest.raises(sensorloop.WaitError, match="deadline"),
+    ):
+        images.get(0.01)

@@ -261,6 +261,10 @@ class LatestSubscription(Subscription):
         super().__init__(receiver)
         self._newest: dict[str, Sample] = {}
 
+    @property
+    def ended(self) -> bool:
+        return not self._newest and super().ended
+
     def close(self) -> None:
         super().close()
         self._newest = {}

@@ -671,7 +671,7 @@ class ReplayReport(_message.Message):
     phase_error_us: _builtins.float
     """The greatest phase_us of any channel."""
     tolerance_us: _builtins.float
-    """1.5 times the finest clock accuracy that a replayed channel declares, or else 1,000."""
+    """1.5 times the coarsest clock accuracy that a replayed channel declares, or else 1,000."""
     slowed_s: _builtins.float
     """How much longer it took than its rate allows."""
     skipped_s: _builtins.float

@@ -27,7 +27,7 @@ def up(
     config: Config = None,
     port: Port = None,
     http_port: Annotated[
-        int | None, Option(help=f"The port for /metrics; 0 takes any. Default: {HTTP_PORT}.")
+        int | None, Option(help=f"For REST and /metrics; 0 takes any. Default: {HTTP_PORT}.")
     ] = None,
     data: Data = None,
 ) -> None:

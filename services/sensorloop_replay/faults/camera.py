@@ -1,4 +1,4 @@
-"""Faults of pictures. A compressed one is decoded, altered and encoded again."""
+"""Faults of pictures that stand alone. A compressed one is decoded, altered and encoded again."""
 
 from abc import abstractmethod
 from typing import Any
@@ -9,7 +9,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
-from sensorloop.encodings import STILLS, VIDEO
+from sensorloop.encodings import STILLS
 from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.media.decode import decode_still, decompressed
 from sensorloop.media.encode import to_exr, to_jpeg, to_png
@@ -17,6 +17,7 @@ from sensorloop.payload import pixels_of
 from sensorloop.v1.replay_pb2 import Fault
 from sensorloop_replay.faults.effect import Files, PayloadEffect, number
 
+PICTURE_WORK_NS = 100_000_000
 JPEG_QUALITY = 95
 LIMITED_BLACK, NO_COLOR = 16, 128
 DEFAULT_SIGMA = 10.0
@@ -26,13 +27,10 @@ TABLE, RUN = 1 << 20, 1 << 16
 
 
 class _PictureEffect(PayloadEffect):
+    work_ns = PICTURE_WORK_NS
+
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         super().__init__(fault, channel, files)
-        if channel.encoding in VIDEO:
-            raise InvalidError(
-                f"{channel.name} holds {channel.encoding}, whose pictures depend on each other; "
-                "replay plain or still pictures, and let an encode job make the video"
-            )
         if not channel.plain_format and channel.encoding not in STILLS:
             raise InvalidError(f"{channel.name} holds {channel.encoding}, not pictures")
 
@@ -70,18 +68,27 @@ class Blackout(_PictureEffect):
 
 
 class Noise(_PictureEffect):
-    """Gaussian, for each number of each pixel, and clipped to the range of integers."""
-
     takes = ("sigma",)
 
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         super().__init__(fault, channel, files)
+        usual = channel.pixel_dtype if channel.plain_format else np.dtype(np.uint8)
+        self._grain = Grain(fault, usual)
+
+    def paint(self, pixels: NDArray[Any], key: int) -> None:
+        self._grain.add(pixels, key)
+
+
+class Grain:
+    """Gaussian noise for each number of each pixel, clipped to the range of integers."""
+
+    def __init__(self, fault: Fault, usual: np.dtype[Any]) -> None:
         sigma = number(fault, "sigma", 0, 65535, DEFAULT_SIGMA)
         self._noise = sigma * np.random.default_rng(0).standard_normal(TABLE, np.float32)
         self._tables: dict[np.dtype[Any], list[NDArray[Any]]] = {}
-        self._table(channel.pixel_dtype if channel.plain_format else np.dtype(np.uint8))
+        self._table(usual)
 
-    def paint(self, pixels: NDArray[Any], key: int) -> None:
+    def add(self, pixels: NDArray[Any], key: int) -> None:
         native = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
         flat, (up, down) = native.reshape(1, -1), self._table(pixels.dtype)
         starts = range(0, flat.size, RUN)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import FLAGS, SEQUENCE, SIZE, Batch, Ints
+from sensorloop.batch import FLAGS, OFFSET, SEQUENCE, SIZE, Batch, Ints
 from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.rec.recording import Recording
@@ -108,6 +108,8 @@ class Effect(ABC):
 
     takes: ClassVar[tuple[str, ...]] = ()
     """The fields of `Fault` that it reads."""
+    work_ns: ClassVar[int] = 0
+    """How long a sample can take it. All are sent so much further ahead, and stay on time."""
 
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         self.channel = channel
@@ -133,19 +135,17 @@ class Effect(ABC):
         self.struck += int(np.count_nonzero(which))
 
     def replaced(self, batch: Batch, payloads: Mapping[int, bytes | memoryview]) -> list[Batch]:
-        """The batch with other payloads for some samples, by their rising indices."""
-        pieces, done = [], 0
-        for index, payload in payloads.items():
-            self.channel.check_size(len(payload))
-            row = batch.rows[index : index + 1].copy()
-            row[0, SIZE] = len(payload)
-            self.mark(row, np.ones(1, bool))
-            pieces += [
-                batch.take(slice(done, index)),
-                Batch.packed(batch.channel, row, memoryview(payload)),
-            ]
-            done = index + 1
-        return [piece for piece in [*pieces, batch.take(slice(done, None))] if len(piece.rows)]
+        """The batch with other payloads for the samples at some indices."""
+        if not payloads:
+            return [batch]
+        channel, rows, data = batch
+        places = rows[:, [OFFSET, SIZE]].tolist()
+        parts = [payloads.get(n, data[at : at + size]) for n, (at, size) in enumerate(places)]
+        rows[:, SIZE] = list(map(len, parts))
+        channel.check_size(int(rows[:, SIZE].max()))
+        self.mark(rows, np.isin(np.arange(len(rows)), list(payloads)))
+        whole = parts[0] if len(parts) == 1 else b"".join(parts)
+        return [Batch.packed(channel, rows, memoryview(whole))]
 
 
 class PayloadEffect(Effect):

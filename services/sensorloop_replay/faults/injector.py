@@ -10,6 +10,7 @@ import numpy as np
 
 from sensorloop.batch import FLAGS, Batch
 from sensorloop.channel import Channel, as_patterns, matches
+from sensorloop.encodings import VIDEO
 from sensorloop.errors import ConflictError, Error, InvalidError, LimitError, NotFoundError
 from sensorloop.v1.replay_pb2 import Fault, ReplayReport
 from sensorloop_replay.cues import ELAPSED, POSITION, Cues
@@ -46,6 +47,7 @@ TYPES = {
     "add_object": "osi.AddObject",
     "imu_noise": "imu.ImuNoise",
 }
+VIDEO_TYPES = {"freeze": "video.Freeze", "blackout": "video.Blackout", "noise": "video.Noise"}
 COMMON_FIELDS = frozenset(
     f.name for f in Fault.DESCRIPTOR.fields if f.number <= Fault.PROBABILITY_FIELD_NUMBER
 )
@@ -88,6 +90,20 @@ class Injector:
     def active(self) -> bool:
         return bool(self._working)
 
+    @property
+    def work_ns(self) -> int:
+        return max((e.work_ns for i in self._working for e in i.effects.values()), default=0)
+
+    def keep_to(self, channels: Sequence[Channel]) -> None:
+        """The other channels are not replayed after all."""
+        self._channels = channels
+        for injection in self._working:
+            if injection.effects.keys().isdisjoint(channels):
+                raise InvalidError(
+                    f"the fault {injection.fault.type} would have no effect: a running job derives "
+                    f"{injection.fault.channel} afresh, so put it on that job's input"
+                )
+
     def prepare(self, given: Fault, position_ns: int) -> Injection:
         """Raises unless the fault fits all of its channels."""
         fault = Fault()
@@ -96,8 +112,7 @@ class Injector:
         if fault.type not in TYPES:
             known = ", ".join(TYPES)
             raise InvalidError(f"there is no type of fault {given.type!r:.60}; there are {known}")
-        module, name = TYPES[fault.type].split(".")
-        effect: type[Effect] = getattr(import_module(f"{__package__}.{module}"), name)
+        effect = _effect(TYPES[fault.type])
         try:
             if odd := {f.name for f, _ in fault.ListFields()} - COMMON_FIELDS - {*effect.takes}:
                 own = f"; its own are {', '.join(effect.takes)}" if effect.takes else ""
@@ -109,7 +124,9 @@ class Injector:
             if not fault.HasField("seed"):
                 fault.seed = _hashed(self._seed, fault.id) >> 32
             for channel in self._matching(fault.channel):
-                injection.effects[channel] = effect(fault, channel, self._files)
+                special = channel.encoding in VIDEO and VIDEO_TYPES.get(fault.type)
+                fitting = _effect(special) if special else effect
+                injection.effects[channel] = fitting(fault, channel, self._files)
         except Error as error:
             raise type(error)(f"the fault {fault.type}: {error}") from None
         return injection
@@ -233,6 +250,12 @@ class Injector:
                 f"its window from {timeline.seconds(first_ns):g} s holds nothing: it has to end "
                 f"later, and begin by the last sample at {timeline.seconds(timeline.last_ns):g} s"
             )
+
+
+def _effect(path: str) -> type[Effect]:
+    module, name = path.split(".")
+    found: type[Effect] = getattr(import_module(f"{__package__}.{module}"), name)
+    return found
 
 
 def _hashed(*values: object) -> int:

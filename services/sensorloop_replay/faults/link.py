@@ -89,7 +89,7 @@ class _OfWholeSamples(Effect):
             )
 
 
-class Freeze(_OfWholeSamples):
+class Freeze(Effect):
     """The last good payload comes again, with each sample's own time and number."""
 
     _last: memoryview | None = None
