@@ -67,5 +67,6 @@ def parse(fields: Mapping[str, Any], message: M, what: str) -> M:
     """Fills in `message`. An error starts with `what`."""
     try:
         return json_format.ParseDict(dict(fields), message)
-    except (json_format.ParseError, TypeError, AttributeError) as error:
+    # The last is what protobuf makes of a key that is not valid Unicode.
+    except (json_format.ParseError, TypeError, AttributeError, OverflowError, SystemError) as error:
         raise InvalidError(f"{what}: {' '.join(str(error).split())}") from None

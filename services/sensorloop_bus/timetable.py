@@ -1,10 +1,10 @@
 """Holds one subscriber's samples until they are due."""
 
 import asyncio
+import bisect
 import heapq
 import itertools
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from sensorloop_bus.parcel import Parcel
@@ -49,9 +49,11 @@ class Timetable:
         if not due or leaves(due[0]) == leaves(due[-1]):
             yield leaves(due[0] if due else 0), parcel
             return
-        counts = Counter(map(leaves, due[:]))
-        bounds = list(itertools.accumulate(counts.values(), initial=0))
-        yield from zip(counts, parcel.parts(bounds), strict=True)
+        times, bounds, rising = [], [0], due[:]
+        while bounds[-1] < len(rising):
+            times.append(leaves(rising[bounds[-1]]))
+            bounds.append(bisect.bisect_right(rising, times[-1], bounds[-1], key=leaves))
+        yield from zip(times, parcel.parts(bounds), strict=True)
 
     def _run(self, now_ns: int | None = None) -> None:
         now_ns = time.monotonic_ns() if now_ns is None else now_ns

@@ -110,9 +110,11 @@ class Output:
         for _, (channel, rows, _) in window:
             output = self._context.outputs[channel.name]
             output.samples += len(rows)
-            output.payload_bytes += int(rows[:, SIZE].sum())
-            output.missed += int(rows[:, MISSED].sum())
-            if rows.item(0, DUE):
+            output.payload_bytes += sum(rows[:, SIZE].tolist())
+            output.missed += sum(rows[:, MISSED].tolist())
+            if rows.item(0, DUE) > now_ns:
+                self.lateness[channel.name].add_punctual(len(rows))
+            elif rows.item(0, DUE):
                 self.lateness[channel.name].add(np.maximum(now_ns - rows[:, DUE], 0).tolist())
 
     def _reopen(self, channel: Channel) -> None:

@@ -91,6 +91,8 @@ def test_a_bad_request_gets_a_status_and_its_cause(cluster, drive, call):
     for path, body, status, cause in (
         ("/inject/delay", "channel=cam0", 400, "not JSON"),
         ("/inject/delay", "[" * 100_000, 400, "not JSON"),
+        ("/inject/delay", {"channel": "imu", "delay_us": 10**400}, 400, "too large"),
+        ("/inject/delay", {"\ud800": 1}, 400, "the fault"),
         ("/inject/delay", "[]", 400, "a JSON object"),
         ("/inject/delay", {"channel": 5, "self": 1}, 400, "the fault"),
         ("/inject/delay", {"channel": "imu", "type": "drop"}, 400, "the path says"),

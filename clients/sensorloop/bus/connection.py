@@ -99,7 +99,7 @@ class Connection:
         receiver = self.batches(*patterns, queue_bytes=queue_bytes, latest=latest, early=not latest)
         subscription = (LatestSubscription if latest else Subscription)(receiver)
         # Otherwise a loop that was left with `break` would hold its publishers back for ever.
-        weakref.finalize(subscription, receiver.close).atexit = False
+        weakref.finalize(subscription, receiver.abandon).atexit = False
         self._subscriptions.add(subscription)
         return subscription
 

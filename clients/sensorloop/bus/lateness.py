@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from sensorloop.v1 import bus_pb2 as pb
 
 SIGNIFICANT_BITS = 5
+_MOST = 1 << 50
 
 
 class Lateness:
@@ -26,10 +27,14 @@ class Lateness:
             self._counts[_rounded_up(value_ns)] += count
             self.max_ns = max(self.max_ns, value_ns)
 
+    def add_punctual(self, count: int) -> None:
+        self._counts[0] += count
+
     def merge(self, other: pb.Lateness) -> None:
+        """It may come from anybody, so its buckets are rounded again."""
         for value_ns, count in other.counts.items():
-            bucket = _rounded_up(min(value_ns, 1 << 62))
-            self._counts[bucket] = min(self._counts[bucket] + count, 1 << 62)
+            bucket = _rounded_up(min(value_ns, _MOST))
+            self._counts[bucket] = min(self._counts[bucket] + count, _MOST)
         self.max_ns = max(self.max_ns, other.max_ns)
 
     def percentile_ns(self, percent: float) -> int:

@@ -3,9 +3,11 @@
 import math
 import queue
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sensorloop.batch import MISSED, Batch
 from sensorloop.bus import wire
@@ -58,11 +60,13 @@ class Receiver:
         self.lateness: defaultdict[str, list[int]] = defaultdict(list)
         """By channel. The caller appends how late it hands samples over, in ns."""
         self._endpoint, self._start, self._flush = endpoint, start, flush
-        self._sending = threading.RLock()
+        # A signal handler can close a subscription whose thread holds them.
+        self._sending, self._summing = threading.RLock(), threading.RLock()
         self._positions: dict[str, _Position] = {}
         self._next_links: queue.SimpleQueue[Link[SubscribeResponse] | None] = queue.SimpleQueue()
         self._link: Link[SubscribeResponse] | None = None
         self._reconnected = False
+        self._signing_off: threading.Thread | None = None
         link = self._subscribe()
         room = min(start.queue_bytes, link.lease.pool_bytes / 4 if link.lease else math.inf)
         self._report_bytes = 0 if start.latest else room * REPORT_SHARE
@@ -136,11 +140,22 @@ class Receiver:
         if (link := self._link) and (self.lockstep or self.lateness):
             self._finish()
             self.closed.set()
-            self._report(tick=True, last=True)
+            self._report_lateness(last=True)
             link.wait_closed(SIGN_OFF_SECONDS)
         self.close()
 
+    def abandon(self) -> None:
+        """As `sign_off`, for a finaliser, which may run inside any lock and so must take none."""
+        if not self.lockstep or self.closed.is_set():
+            self.close()
+            return
+        thread = threading.Thread(target=self.sign_off, name="sensorloop-sign-off", daemon=True)
+        thread.start()
+        self._signing_off = thread
+
     def close(self) -> None:
+        if (thread := self._signing_off) and thread is not threading.current_thread():
+            thread.join(SIGN_OFF_SECONDS)
         self.closed.set()
         self._next_links.put(None)
         for link in self._link, self._newest_link:
@@ -166,18 +181,24 @@ class Receiver:
             self._flush()
         self._finished = received
 
-    def _report(self, poll: bool = False, tick: bool = False, last: bool = False) -> None:
+    def _report(self, poll: bool = False, **fields: Any) -> None:
         with self._sending:
             if link := self._link:
                 if poll:
                     self.polls += 1
                 self._reported = self._finished
-                request = SubscribeRequest(finished=self._reported, poll=poll, last=last)
-                for name, values in self.lateness.copy().items() if tick else ():
-                    if count := len(values):
-                        request.lateness[name].CopyFrom(Lateness(values[:count]).to_proto())
-                        del values[:count]
-                link.send(request)
+                link.send(SubscribeRequest(finished=self._reported, poll=poll, **fields))
+
+    def _report_lateness(self, last: bool = False) -> None:
+        with self._summing:
+            histograms = {}
+            for name, values in self.lateness.copy().items():
+                if count := len(values):
+                    histograms[name] = Lateness(values[:count]).to_proto()
+                    del values[:count]
+                    # Lets go of the GIL, or measuring would itself make samples late.
+                    time.sleep(0)
+            self._report(lateness=histograms, last=last)
 
     def _keep(self) -> None:
         """Subscribes again as soon as the bus is back, even while the caller is busy elsewhere."""
@@ -186,7 +207,7 @@ class Receiver:
             while not link.wait_closed(TICK_SECONDS):
                 before, progress = progress, self.progress()
                 if progress != before or self._finished > self._reported:
-                    self._report(tick=True)
+                    self._report_lateness()
                 if link.lease:
                     link.lease.flush()
             self._newest_link = link = None

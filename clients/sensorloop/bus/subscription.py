@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
-from operator import itemgetter, length_hint
+from operator import length_hint
 from typing import Generic, Self, TypeVar
 
 from sensorloop.batch import DUE, Batch, interleave
@@ -32,8 +32,6 @@ SORT_AHEAD_BYTES = 32 << 20
 POLL_SECONDS = 1.0
 # In seconds; the operating system cannot time a longer wait.
 FOREVER = 2e6
-
-_due = itemgetter(0)
 
 
 class _Ready(Generic[T]):
@@ -145,7 +143,10 @@ class Subscription(Source[Sample]):
     def __init__(self, receiver: Receiver) -> None:
         super().__init__(receiver)
         self._unpacker = Unpacker()
-        self._early: list[tuple[int, Sample]] = []
+        # What has come early, in due order: the times, and for each the iterator that makes the
+        # sample. Samples that waited as objects would set off the garbage collector's long pauses.
+        self._dues: list[int] = []
+        self._makers: list[Iterator[Sample]] = []
         self._floors: dict[str, int] = {}
         self._read_at_ns = 0
         # How much later the caller got the last sample than it would have from a perfect player.
@@ -155,18 +156,18 @@ class Subscription(Source[Sample]):
     def ended(self) -> bool:
         """Whether there have been publishers, all have gone, and their samples have been taken."""
         receiver = self.receiver
-        left = self._early or self.ready or receiver.published()
+        left = self._dues or self.ready or receiver.published()
         return receiver.closed.is_set() or bool(receiver.channels() and not left)
 
     def close(self) -> None:
         super().close()
-        self._early = []
+        self._dues, self._makers = [], []
 
     def _fill(self, deadline: float) -> None:
         asked_ns = time.monotonic_ns()
         while not self.receiver.closed.is_set():
             now_ns = time.monotonic_ns()
-            due_ns = self._early[0][0] if self._early else math.inf
+            due_ns = self._dues[0] if self._dues else math.inf
             if due_ns - now_ns > QUIET_NS:
                 batches = self._receive(min(deadline, (due_ns - SLEEP_NS) / 1e9))
                 if batches is not None:
@@ -186,7 +187,7 @@ class Subscription(Source[Sample]):
         """Makes them ready, and says so, unless they have to wait their turn."""
         if not batches:
             return False
-        if _timed(batches) or (self._early and not self.receiver.lockstep):
+        if _timed(batches) or (self._dues and not self.receiver.lockstep):
             self._hold(batches)
             return False
         self._ready.put(self._samples(batches), sum([len(batch.rows) for batch in batches]))
@@ -206,24 +207,25 @@ class Subscription(Source[Sample]):
 
         It makes ready all that follows closely, beforehand: nothing but a spin is left to do.
         """
-        if not (early := self._early):
+        dues, makers = self._dues, self._makers
+        if not dues:
             return False
-        due_ns = early[0][0]
+        due_ns = dues[0]
         if due_ns - SPIN_NS > max(deadline * 1e9, time.monotonic_ns()):
             time.sleep(max(0, deadline - time.monotonic()))
             return False
-        count = bisect.bisect_right(early, max(due_ns, time.monotonic_ns()) + QUIET_NS, key=_due)
-        self._ready.put(self._on_time(early[:count]), count)
-        del early[:count]
+        count = bisect.bisect_right(dues, max(due_ns, time.monotonic_ns()) + QUIET_NS)
+        self._ready.put(self._on_time(dues[:count], map(next, makers[:count])), count)
+        del dues[:count], makers[:count]
         if (left := due_ns - time.monotonic_ns() - SPIN_NS) > 0:
             time.sleep(left / 1e9)
         self._lag_ns = max(0, time.monotonic_ns() - max(due_ns, asked_ns - self._lag_ns))
         return True
 
-    def _on_time(self, run: list[tuple[int, Sample]]) -> Iterator[Sample]:
+    def _on_time(self, dues: list[int], samples: Iterator[Sample]) -> Iterator[Sample]:
         """Gives each sample at its due time, and notes its lateness, less the caller's own work."""
         now, lateness = time.monotonic_ns, self.receiver.lateness
-        for due_ns, sample in run:
+        for due_ns, sample in zip(dues, samples, strict=False):
             now_ns = now()
             wanted_ns = max(due_ns, now_ns - self._lag_ns)
             note = lateness[sample.channel].append if sample.due_ns else bool
@@ -241,12 +243,23 @@ class Subscription(Source[Sample]):
 
     def _hold(self, batches: list[Batch]) -> None:
         """Sorts samples in by their due time. One without is due now, and overtakes none."""
-        now_ns, floors = time.monotonic_ns(), self._floors
-        for sample in self._samples(batches):
-            due_ns = max(sample.due_ns or now_ns, floors.get(sample.channel, 0))
-            floors[sample.channel] = due_ns
-            self._early.append((due_ns, sample))
-        self._early.sort(key=_due)
+        floors, dues, makers = self._floors, [], []
+        if all(b.rows.item(0, DUE) > floors.get(b.channel.name, 0) for b in batches):
+            for batch in batches:
+                dues += batch.rows[:, DUE].tolist()
+                makers += [self._unpacker.samples(batch)] * len(batch.rows)
+                floors[batch.channel.name] = dues[-1]
+        else:
+            now_ns = time.monotonic_ns()
+            for sample in self._samples(batches):
+                floors[sample.channel] = max(sample.due_ns or now_ns, floors.get(sample.channel, 0))
+                dues.append(floors[sample.channel])
+                makers.append(iter([sample]))
+        first = bisect.bisect_right(self._dues, min(dues))
+        dues, makers = self._dues[first:] + dues, self._makers[first:] + makers
+        order = sorted(range(len(dues)), key=dues.__getitem__)
+        self._dues[first:] = map(dues.__getitem__, order)
+        self._makers[first:] = map(makers.__getitem__, order)
 
 
 def _timed(batches: list[Batch]) -> bool:

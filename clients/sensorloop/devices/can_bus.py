@@ -18,6 +18,9 @@ class CanTarget:
     def __init__(self, interface: str, device: str, bitrate: int | None, fd: bool = False) -> None:
         """`interface` and `device` are python-can's, such as socketcan and vcan0."""
         self._name = f"{interface} {device}"
+        if interface not in can.VALID_INTERFACES:
+            known = ", ".join(sorted(can.VALID_INTERFACES))
+            raise InvalidError(f"python-can has no interface {interface!r}; it has {known}")
         options: dict[str, Any] = {k: v for k, v in (("bitrate", bitrate), ("fd", fd)) if v}
         try:
             # Frames go where the caller says, and not where a configuration file does.
