@@ -51,7 +51,7 @@ def check_verdict(result: ReplayReport) -> None:
 def print_report(result: ReplayReport) -> None:
     figures = "p50_us", "p99_us", "max_us", "phase_us"
     print_table(
-        ["channel", ">samples", ">measured", ">late p50 µs", ">p99", ">max", ">phase µs"],
+        ["channel", ">samples", ">measured", ">late p50 us", ">p99", ">max", ">phase us"],
         [
             [row["name"], row["samples"], row["measured"]]
             + ["" if row[figure] is None else f"{row[figure]:,.1f}" for figure in figures]
@@ -64,8 +64,8 @@ def print_report(result: ReplayReport) -> None:
         *(f"{_fault_text(item.fault)}; struck {item.samples} samples" for item in result.faults),
         f"triggers: {result.triggers}" * bool(result.triggers),
         f"stored in {result.file}" * bool(result.file),
-        f"{result.verdict}: phase error {result.phase_error_us:,.1f} µs, "
-        f"tolerance {result.tolerance_us:,g} µs"
+        f"{result.verdict}: phase error {result.phase_error_us:,.1f} us, "
+        f"tolerance {result.tolerance_us:,g} us"
         if result.verdict != "untimed"
         else "untimed: no sample had a due time",
         *(f"  {failure}" for failure in result.failures),

@@ -17,7 +17,8 @@ from sensorloop_runtime.job_context import JobContext
 from sensorloop_runtime.jobs import ENDED_JOBS_LISTED
 
 SAVE_EVERY_SECONDS = 1.0
-SUBSCRIBER_CHECK_SECONDS = 0.02
+# A replay looks for its subscribers often at first, and then ever more seldom.
+SUBSCRIBER_CHECK_SECONDS, IDLE_CHECK_SECONDS = 0.02, 0.25
 # How long a replay that starts with its service waits for the others; not all need to be running.
 SERVICES_SECONDS = 10.0
 
@@ -151,7 +152,7 @@ class ReplayJob:
 
     def _await_subscribers(self) -> None:
         context, names = self._context, self.replay.output.names
-        job = context.job.replay
+        job, pause = context.job.replay, SUBSCRIBER_CHECK_SECONDS
         while job.wait_for_subscribers and not context.stopping.is_set():
             subscribers = context.insist(context.loop.channels).subscribers
             there = sum(
@@ -162,7 +163,8 @@ class ReplayJob:
             if there >= job.wait_for_subscribers:
                 break
             self.replay.waiting = f"waiting for subscribers: {there} of {job.wait_for_subscribers}"
-            context.stopping.wait(SUBSCRIBER_CHECK_SECONDS)
+            context.stopping.wait(pause)
+            pause = min(1.05 * pause, IDLE_CHECK_SECONDS)
         self.replay.waiting = ""
         if job.lockstep and job.wait_for_subscribers:
             context.loop.begin_lockstep()

@@ -25,8 +25,13 @@ def checked_timestamps(timestamps: str) -> str:
 class Lineup:
     """The order of its cues does not depend on how many are taken at a time."""
 
-    def __init__(self, injector: Injector, clock: ReplayClock, timestamps: str) -> None:
-        self.lap = self.position_ns = self.skipped_ns = 0
+    def __init__(
+        self, injector: Injector, clock: ReplayClock, timestamps: str, start_ns: int
+    ) -> None:
+        self.position_ns = start_ns
+        self.lap = self.skipped_ns = 0
+        self.has_moved = False
+        """Whether there has been a seek. Until then it also plays what is stamped too early."""
         self._injector, self._clock, self._timestamps = injector, clock, timestamps
         self._score: Score | None = None
         # Fixed, or a step of the host's clock would send times backwards.
@@ -35,19 +40,19 @@ class Lineup:
         self._unread = self._delayed = Cues.of([])
         self._ranks = 0
 
-    def begin(self, score: Score, from_beginning: bool) -> None:
-        """Starts to read, at `position_ns` in `lap` or at the very beginning."""
+    def begin(self, score: Score) -> None:
+        """Starts to read, at `position_ns` in `lap`."""
         self._score = score
-        start_ns = None if from_beginning else self.position_ns
+        start_ns = self.position_ns if self.has_moved else None
         self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle()))
 
     def seek(self, position_ns: int) -> None:
         """What faults have delayed is skipped with the rest."""
-        score, self.position_ns = self._score, position_ns
+        score, self.position_ns, self.has_moved = self._score, position_ns, True
         self.close()
         self._injector.reset()
         if score:
-            self.begin(score, from_beginning=False)
+            self.begin(score)
 
     @property
     def work_ns(self) -> int:

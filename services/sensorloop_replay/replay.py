@@ -9,7 +9,6 @@ from dataclasses import replace
 from sensorloop.bus.lateness import Lateness
 from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
-from sensorloop.rec.recording import Recording
 from sensorloop.v1 import replay_pb2 as pb
 from sensorloop_replay import report, selection
 from sensorloop_replay.clock import ReplayClock, checked_rate
@@ -37,10 +36,7 @@ class Replay:
             raise InvalidError("timestamps that are moved to now cannot be repeated in lockstep")
         rate = job.rate if job.HasField("rate") else math.inf if job.lockstep else 1.0
         self._clock = ReplayClock(rate, 0 if job.lockstep else LEAD_NS)
-        self._recording = Recording(selection.locate(context.data_folder, job.recording))
-        for segment in self._recording.segments:
-            if segment.header and segment.header.encrypted:
-                segment.opener.check_key()
+        self._recording = selection.opened(context.data_folder, job.recording)
         self._channels = selection.descriptions(self._recording, job)
         self._names = selection.published_names(job, self._recording.channels)
         self._timeline = Timeline(self._recording, self._channels, job)
@@ -51,11 +47,12 @@ class Replay:
         self._paused, self._begun = job.paused, False
         self._left_out: list[str] = []
         self._received: dict[str, Lateness] = {}
-        resumed = job.HasField("progress")
-        self._lineup = Lineup(self._injector, self._clock, self._timestamps)
-        self._lineup.lap = job.progress.lap
-        self._lineup.position_ns = job.progress.position_ns if resumed else self._timeline.start_ns
-        self._from_beginning = not resumed
+        self._lineup = Lineup(
+            self._injector, self._clock, self._timestamps, self._timeline.start_ns
+        )
+        if job.HasField("progress"):
+            self._lineup.lap = job.progress.lap
+            self._lineup.seek(job.progress.position_ns)
         for fault in job.faults:
             self._injector.add(self._injector.prepare(fault, self._lineup.position_ns))
         self._triggers = Triggers(job.triggers, self._timeline)
@@ -81,7 +78,7 @@ class Replay:
         laps = job.laps or (None if job.loop else 1)
         score = Score(self._timeline, self._channels, self._triggers.cues, self._ticks, laps)
         with self.player.changed:
-            lineup.begin(score, self._from_beginning)
+            lineup.begin(score)
             lineup.next_ns()
             self._clock.lead_ns += 0 if job.lockstep else lineup.work_ns
             self._begun = True
@@ -115,15 +112,15 @@ class Replay:
             target_ns = self._target(request)
             if stepping or request.HasField("paused"):
                 self._paused = stepping or request.paused
+                if not stepping:
+                    self.player.cancel_steps()
                 if self._paused:
                     self._clock.pause()
                 elif self._begun:
-                    self.player.cancel_steps()
                     self._clock.resume()
             if request.HasField("rate"):
                 self._clock.set_rate(request.rate)
             if target_ns is not None:
-                self._from_beginning = False
                 self._lineup.seek(target_ns)
             self.player.changed.notify_all()
             if stepping:
@@ -155,7 +152,7 @@ class Replay:
             job.rate, job.paused = self._clock.rate, self._paused
             del job.faults[:]
             job.faults.extend(self._injector.in_force())
-            if self._begun or not self._from_beginning:
+            if self._begun or self._lineup.has_moved:
                 job.progress.lap, job.progress.position_ns = self.player.progress()
         return job
 

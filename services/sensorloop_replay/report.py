@@ -75,12 +75,12 @@ def judge(
         row.phase_us = round(max(0, row.p50_us - earliest_us), 3)
         if row.p99_us > report.tolerance_us:
             report.failures.append(
-                f"{row.name} was {row.p99_us:,.0f} µs late at the 99th percentile; "
-                f"the tolerance is {report.tolerance_us:,g} µs"
+                f"{row.name} was {row.p99_us:,.0f} us late at the 99th percentile; "
+                f"the tolerance is {report.tolerance_us:,g} us"
             )
     report.phase_error_us = max((row.phase_us for row in steady), default=0)
     if report.phase_error_us > report.tolerance_us:
-        report.failures.append(f"the channels were {report.phase_error_us:,.0f} µs out of phase")
+        report.failures.append(f"the channels were {report.phase_error_us:,.0f} us out of phase")
     if report.slowed_s:
         report.failures.append(
             f"it could not keep the rate, and took {report.slowed_s:.1f} s longer"

@@ -32,6 +32,15 @@ def locate(data_folder: Path, recording: str, what: str = "recording") -> Path:
     return found
 
 
+def opened(data_folder: Path, name: str) -> Recording:
+    """Raises at once where it is encrypted, and the service does not have its key."""
+    recording = Recording(locate(data_folder, name))
+    for segment in recording.segments:
+        if segment.header and segment.header.encrypted:
+            segment.opener.check_key()
+    return recording
+
+
 def derived_afresh(
     channels: Iterable[Channel], subscribers: Iterable[SubscriberStatus]
 ) -> list[str]:

@@ -58,7 +58,10 @@ class Triggers:
         """Sets a datagram or a pulse off at its due time. False for any other cue."""
         if entry := self._actions.get(id(batch.channel)):
             action, thread = entry
-            thread.submit(self._fire, action, batch)
+            firing = thread.submit(self._fire, action, batch)
+            if not batch.rows.item(DUE):
+                # Nothing else would keep the samples after it from going first.
+                firing.result()
         return bool(entry)
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ def played(loop, recording, /, *patterns, **fields):
 
 
 def is_about_speed(failure):
-    return any(words in failure for words in ("µs late", "out of phase", "keep the rate"))
+    return any(words in failure for words in ("us late", "out of phase", "keep the rate"))
 
 
 def recorded(up, recording, *patterns):

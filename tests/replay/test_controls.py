@@ -120,6 +120,16 @@ def test_video_starts_at_a_keyframe_after_a_seek_and_in_each_lap(cluster, film):
     assert rising([s.time_ns for s in laps])
 
 
+def test_a_late_subscriber_gets_the_latched_sample_and_video_from_a_keyframe(cluster, drive, film):
+    early = cluster.subscribe("film", "calibration")
+    cluster.replays.start(drive, paused=True).step(5)
+    cluster.replays.start(film, paused=True).step(13)
+    take(early, 14)
+    late = take(cluster.subscribe("film", "calibration"), 4)
+    assert [s.array()[0, 0] // 5 for s in on("film", late)] == [10, 11, 12]
+    assert on("calibration", late)[0].payload == b"K"
+
+
 def test_dropped_video_never_gives_a_wrong_picture(cluster, film):
     outage = {"channel": "film", "type": "outage", "start_s": 0.2, "end_s": 0.3}
     for sample in played(cluster, film, "film", faults=[outage]):
@@ -242,10 +252,12 @@ def test_a_restart_keeps_the_lap_the_rate_the_pause_and_the_faults(cluster, up, 
     replay = cluster.replays.start(drive, channels="imu", laps=2, paused=True)
     replay.add_fault("imu", "clock_offset", offset_us=1)
     replay.control(rate="unlimited", step={"count": 250})
+    cluster.replays.start(drive, "steps", channels="cam0", lockstep=True, paused=True).step()
     taken, pid = take(samples, 250), up.listed()["replay"].pid
     os.kill(pid, signal.SIGTERM)
     eventually(lambda: (new := up.listed().get("replay")) and new.pid != pid)
     assert eventually(replay.status).paused
+    assert "lockstep cannot go on" in cluster.jobs.status("steps").message
     replay.resume()
     taken += take(samples, 150)
     assert [s.time_ns for s in taken] == [ZERO_NS + 1000 + 5 * MS * n for n in range(400)]

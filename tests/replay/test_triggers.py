@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 import time
 
 import pytest
@@ -32,6 +33,12 @@ def listener():
         udp.bind(("127.0.0.1", 0))
         udp.settimeout(PATIENCE)
         yield udp
+
+
+def triggers_of(path, **fields):
+    recording = Recording(path)
+    timeline = Timeline(recording, list(recording.channels.values()), ReplayJob())
+    return Triggers([Trigger(**fields)], timeline)
 
 
 def address(listener):
@@ -94,15 +101,19 @@ def test_rts_is_raised_at_its_moment_for_as_long_as_asked(marked, monkeypatch):
             levels.append((self.rts, time.monotonic_ns()))
 
     monkeypatch.setattr(serial, "Serial", Port)
-    recording = Recording(marked)
-    timeline = Timeline(recording, list(recording.channels.values()), ReplayJob())
-    triggers = Triggers([Trigger(at_s=0.1, serial="/dev/ttyUSB99", pulse_us=5000)], timeline)
+    triggers = triggers_of(marked, at_s=0.1, serial="/dev/ttyUSB99", pulse_us=5000)
     (batch,) = triggers.cues.batches()
     batch.rows[0, DUE] = due_ns = time.monotonic_ns() + 20 * MS
     assert triggers.takes(batch)
     triggers.close()
     assert [level for level, _ in levels] == [False, True, False]
     assert due_ns <= levels[1][1] <= levels[2][1] - 5 * MS
+
+
+def test_a_missing_extra_is_named(marked, monkeypatch):
+    monkeypatch.setitem(sys.modules, "serial", None)
+    with pytest.raises(sensorloop.Error, match=r"sensorloop\[devices\]"):
+        triggers_of(marked, at_s=0, serial="/dev/ttyUSB99")
 
 
 def test_a_trigger_that_cannot_work_is_refused(cluster, marked, tmp_path):

@@ -15,13 +15,14 @@ from sensorloop.batch import Batch
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
 from sensorloop.bus.images import Images
 from sensorloop.bus.jobs import Jobs
+from sensorloop.bus.joining import Join
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
 from sensorloop.bus.recordings import Recordings
 from sensorloop.bus.replays import Replays
 from sensorloop.bus.sensing import sense
-from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
+from sensorloop.bus.subscription import LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
 from sensorloop.channel import Channel, as_patterns
 from sensorloop.errors import InvalidError, LimitError, UnavailableError

@@ -1,20 +1,18 @@
-"""Subscriptions as users iterate over them: every sample, the latest ones, or joined ones."""
+"""Subscriptions as users iterate over them: every sample, or the latest ones."""
 
 import bisect
 import math
 import time
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
 from operator import length_hint
 from typing import Generic, Self, TypeVar
 
 from sensorloop.batch import DUE, Batch, interleave
-from sensorloop.bus.link import TICK_SECONDS
 from sensorloop.bus.receiver import Receiver
 from sensorloop.errors import UnavailableError, WaitError
-from sensorloop.join import Joined, Joiner
 from sensorloop.sample import Sample, Unpacker
 from sensorloop.sender import cost
 
@@ -215,19 +213,20 @@ class Subscription(Source[Sample]):
             time.sleep(max(0, deadline - time.monotonic()))
             return False
         count = bisect.bisect_right(dues, max(due_ns, time.monotonic_ns()) + QUIET_NS)
-        self._ready.put(self._on_time(dues[:count], map(next, makers[:count])), count)
+        self._ready.put(self._on_time(dues[:count], map(next, makers[:count]), asked_ns), count)
         del dues[:count], makers[:count]
         if (left := due_ns - time.monotonic_ns() - SPIN_NS) > 0:
             time.sleep(left / 1e9)
-        self._lag_ns = max(0, time.monotonic_ns() - max(due_ns, asked_ns - self._lag_ns))
         return True
 
-    def _on_time(self, dues: list[int], samples: Iterator[Sample]) -> Iterator[Sample]:
+    def _on_time(
+        self, dues: list[int], samples: Iterator[Sample], asked_ns: int
+    ) -> Iterator[Sample]:
         """Gives each sample at its due time, and notes its lateness, less the caller's own work."""
         now, lateness = time.monotonic_ns, self.receiver.lateness
         for due_ns, sample in zip(dues, samples, strict=False):
             now_ns = now()
-            wanted_ns = max(due_ns, now_ns - self._lag_ns)
+            wanted_ns, asked_ns = max(due_ns, (asked_ns or now_ns) - self._lag_ns), 0
             note = lateness[sample.channel].append if sample.due_ns else bool
             if due_ns - now_ns > SPIN_NS:
                 time.sleep((due_ns - now_ns - SPIN_NS) / 1e9)
@@ -297,50 +296,3 @@ class LatestSubscription(Subscription):
                 newest[sample.channel] = sample
         if newest and not receiver.closed.is_set():
             self._ready.put([newest.pop(next(iter(newest)))], 1)
-
-
-class Join(Source[Joined]):
-    """Each sample of a lead channel with its partners, which get `wait` seconds to arrive."""
-
-    def __init__(self, samples: Subscription, joiner: Joiner, wait: float) -> None:
-        super().__init__(samples.receiver)
-        self._samples, self._joiner, self._wait = samples, joiner, wait
-        self._expiries: deque[float] = deque()
-        self._last: Sample | None = None
-        for channel in self.receiver.channels():
-            joiner.check_clock(channel)
-
-    def close(self) -> None:
-        super().close()
-        self._samples.close()
-
-    def _fill(self, deadline: float) -> None:
-        joiner, expiries = self._joiner, self._expiries
-        while not joiner.settled():
-            if expiries and self._waited_ns(joiner.leads[0]) > self._wait * 1e9:
-                break
-            limit = min(deadline, expiries[0] if expiries else math.inf)
-            arrived = self._samples.wait(None if limit == math.inf else limit - time.monotonic())
-            if arrived and (sample := next(self._samples, None)):
-                joiner.add(sample)
-                self._last = sample
-                if joiner.waiting > len(expiries):
-                    expiries.append(time.monotonic() + self._wait)
-            elif self.receiver.closed.is_set() or limit == deadline:
-                return
-            elif self.receiver.lockstep:
-                expiries[0] = time.monotonic() + max(self._wait, TICK_SECONDS)
-            else:
-                break
-        expiries.popleft()
-        self._ready.put([joiner.pop()], 1)
-
-    def _waited_ns(self, lead: Sample) -> int:
-        """A slow caller never finds the queue empty, so the samples' own stamps end its waits.
-
-        In lockstep nothing else does: the result must not depend on anybody's speed.
-        """
-        last = self._last or lead
-        if self.receiver.lockstep:
-            return last.time_ns - lead.time_ns
-        return last.publish_ns - lead.publish_ns

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from sensorloop.batch import SIZE, TIME
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError, LimitError
-from sensorloop.rec.recording import Recording
 from sensorloop.v1.replay_pb2 import Fault
 from sensorloop_replay.faults.effect import Bools, Files, Floats, RecordEffect, number
-from sensorloop_replay.selection import locate
+from sensorloop_replay.selection import opened
 
 MAX_TRACE_BYTES = 256 << 20
 MAX_SPECTRUM_POINTS = 4096
@@ -63,7 +62,7 @@ def _shape(channel: Channel, field: str) -> tuple[int, ...] | None:
 
 def _trace(fault: Fault, files: Files, field: str, shape: tuple[int, ...]) -> Noise:
     """Less its mean, which is gravity and bias; between its readings linear, and repeated."""
-    with Recording(locate(files.data_folder, fault.trace)) as recording:
+    with opened(files.data_folder, fault.trace) as recording:
         fitting = [
             summary
             for summary in recording.summary()
