@@ -26,7 +26,7 @@ def test_the_report_has_the_seal_the_faults_and_what_subscribers_measured(cluste
     rows = {row["name"]: row for row in stored["channels"]}
     assert (rows["cam0"]["samples"], rows["imu"]["measured"]) == (20, 0)
     assert 0 < rows["cam0"]["measured"] <= 20
-    assert 0 < rows["cam0"]["max_us"]
+    assert rows["cam0"]["max_us"] > 0
     assert rows["cam0"]["p50_us"] <= rows["cam0"]["p99_us"] <= rows["cam0"]["max_us"]
     assert stored["verdict"] == ("fail" if stored["failures"] else "pass")
 
