@@ -1,11 +1,10 @@
 """The replay service's cases. docs/speed.md has the method."""
 
-import atexit
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -45,14 +44,12 @@ class Result(NamedTuple):
     """Of one core, in all processes."""
 
 
-@cache
-def _stage() -> Stage:
-    resources = ExitStack()
-    atexit.register(resources.close)
-    port, processes = resources.enter_context(services())
-    with sensorloop.connect(f"127.0.0.1:{port}") as loop:
-        folder = Path(loop.services()["replay"].data_folder)
-    return Stage(drive.write(folder), port, [processes["bus"], processes["replay"]])
+@contextmanager
+def _staged(parts: list[Part]) -> Iterator[Stage]:
+    with services() as (port, processes):
+        with sensorloop.connect(f"127.0.0.1:{port}") as loop:
+            folder = Path(loop.services()["replay"].data_folder)
+        yield Stage(drive.write(folder, parts), port, [processes["bus"], processes["replay"]])
 
 
 def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
@@ -60,8 +57,7 @@ def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
-def _run(roles: Roles, part: Part, variant: str = "") -> Result:
-    stage = _stage()
+def _run(stage: Stage, roles: Roles, part: Part, variant: str = "") -> Result:
     run = players.Run(stage.drive, part, stage.port, free_port(), variant)
     with started(roles[1], run) as (heard_by, taker), started(roles[0], run) as (player, giver):
         processes = [taker, giver, *(stage.services if roles is OURS else ())]
@@ -82,10 +78,12 @@ def _run(roles: Roles, part: Part, variant: str = "") -> Result:
 
 def _in_turn(parts: list[Part], peer: Roles, variants: dict[str, str]) -> dict[str, Result]:
     """The medians over a round for each part."""
-    runs = [
-        {"ours": _run(OURS, part)} | {name: _run(peer, part, v) for name, v in variants.items()}
-        for part in parts
-    ]
+    with _staged(parts) as stage:
+        runs = [
+            {"ours": _run(stage, OURS, part)}
+            | {name: _run(stage, peer, part, variant) for name, variant in variants.items()}
+            for part in parts
+        ]
     return {
         name: Result(*map(statistics.median, zip(*(run[name] for run in runs), strict=True)))
         for name in runs[0]
@@ -122,16 +120,17 @@ def _lockstep(case: str) -> Iterator[Row]:
 
 
 def _idle(case: str) -> Iterator[Row]:
-    stage = _stage()
-
     def cpu_percent() -> float:
         time.sleep(1)
         cpu = -_cpu_seconds(stage.services)
         time.sleep(IDLE_SECONDS)
         return 100 * (cpu + _cpu_seconds(stage.services)) / IDLE_SECONDS
 
-    without = cpu_percent()
-    with sensorloop.connect(f"127.0.0.1:{stage.port}") as loop:
+    with (
+        _staged([Part(seconds=10)]) as stage,
+        sensorloop.connect(f"127.0.0.1:{stage.port}") as loop,
+    ):
+        without = cpu_percent()
         replay = loop.replays.start("drive.rec")
         time.sleep(1)
         replay.pause()

@@ -1,7 +1,7 @@
 """One minute of a car's sensors and a 1080p camera, as ADAS-REC and as MCAP."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +24,10 @@ GENERATED = {"CAN/radar": (170, 7), "CAN/speed": (83, 1), "IMU/accelerometer": (
 
 class Drive(NamedTuple):
     folder: Path
+    zero_ns: int
     times_ns: NDArray[np.int64]
-    """Of all samples, in order."""
+    """Of all samples that were written, in order."""
     checksums: NDArray[np.int64]
-    is_frame: NDArray[np.bool_]
 
 
 class Part(NamedTuple):
@@ -39,44 +39,47 @@ class Part(NamedTuple):
     rate: float = 1.0
     lockstep: bool = False
 
+    def has(self, since_zero_ns: int, channel: Channel) -> bool:
+        within = 0 <= since_zero_ns / 1e9 - self.start_s < self.seconds
+        return within and (self.camera or channel is not CAMERA)
+
     def span_ns(self, drive: Drive) -> tuple[int, int]:
-        start_ns = int(drive.times_ns[0]) + round(self.start_s * 1e9)
+        start_ns = drive.zero_ns + round(self.start_s * 1e9)
         return start_ns, start_ns + round(self.seconds * 1e9)
 
     def expected(self, drive: Drive) -> tuple[int, int]:
         """How many samples, and the sum of their payloads' CRC32C."""
         start_ns, end_ns = self.span_ns(drive)
         chosen = (start_ns <= drive.times_ns) & (drive.times_ns < end_ns)
-        chosen &= self.camera | ~drive.is_frame
         return int(chosen.sum()), int(drive.checksums[chosen].sum())
 
 
-def write(folder: Path) -> Drive:
-    """Writes drive.rec and drive.mcap, and the same without the camera as sensors.mcap."""
-    samples = sorted(_samples(), key=lambda sample: sample[0])
+def write(folder: Path, parts: Sequence[Part]) -> Drive:
+    """Writes what the parts play as drive.rec and drive.mcap: 7.5 GB each for all of it."""
+    everything = sorted(_samples(), key=lambda sample: sample[0])
+    zero_ns = everything[0][0]
+    samples = [s for s in everything if any(part.has(s[0] - zero_ns, s[1]) for part in parts)]
     with sensorloop.Writer(folder / "drive.rec", seal=False) as out:
         senders = {c.name: out.channel(c) for c in {c.name: c for _, c, _ in samples}.values()}
         for time_ns, channel, payload in samples:
             senders[channel.name].send(payload, time_ns)
-    for name, camera in ("drive", True), ("sensors", False):
-        with (folder / f"{name}.mcap").open("wb") as file:
-            mcap = McapWriter(file, compression=CompressionType.NONE)
-            mcap.start()
-            ids = {topic: mcap.register_channel(topic, "raw", 0) for topic in senders}
-            for time_ns, channel, payload in samples:
-                if camera or channel is not CAMERA:
-                    mcap.add_message(ids[channel.name], time_ns, payload, time_ns)
-            mcap.finish()  # type: ignore[no-untyped-call]
-            os.fsync(file.fileno())
+    with (folder / "drive.mcap").open("wb") as file:
+        mcap = McapWriter(file, compression=CompressionType.NONE)
+        mcap.start()
+        ids = {topic: mcap.register_channel(topic, "raw", 0) for topic in senders}
+        for time_ns, channel, payload in samples:
+            mcap.add_message(ids[channel.name], time_ns, payload, time_ns)
+        mcap.finish()  # type: ignore[no-untyped-call]
+        os.fsync(file.fileno())
     # ADAS-REC is written past the page cache, and both sides are to read from there.
     with (folder / "drive.rec").open("rb", buffering=0) as file:
         while file.read(1 << 24):
             pass
     return Drive(
         folder,
+        zero_ns,
         np.array([time_ns for time_ns, _, _ in samples]),
         np.array([crc32c(payload) for _, _, payload in samples]),
-        np.array([channel is CAMERA for _, channel, _ in samples]),
     )
 
 

@@ -58,7 +58,6 @@ def our_player(run: Run, pipe: Connection) -> None:
         pipe.recv()
         replay = loop.replays.start(
             "drive.rec",
-            channels=["*" if part.camera else "*/*"],
             start_ns=start_ns,
             end_ns=end_ns,
             rate=part.rate,
@@ -93,7 +92,7 @@ def our_subscriber(run: Run, pipe: Connection) -> None:
 
 def _messages(run: Run) -> Iterator[tuple[int, bytes]]:
     start_ns, end_ns = run.part.span_ns(run.drive)
-    with (run.drive.folder / ("drive.mcap" if run.part.camera else "sensors.mcap")).open("rb") as f:
+    with (run.drive.folder / "drive.mcap").open("rb") as f:
         reader = make_reader(f, validate_crcs=True)
         for _, _, message in reader.iter_messages(start_time=start_ns, end_time=end_ns):
             yield message.log_time, message.data
