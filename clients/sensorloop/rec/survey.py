@@ -1,6 +1,7 @@
 """What is sound in a damaged file, found without trusting its header or its index."""
 
 import mmap
+from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sensorloop.channel import Channel
-from sensorloop.errors import DamagedError, InvalidError
+from sensorloop.errors import DamagedError, Error, InvalidError
 from sensorloop.rec import format as rec
 from sensorloop.rec.file_builder import Reading
 from sensorloop.rec.format import ENTRY, Block, Entry, Header, Type
@@ -26,17 +27,19 @@ class Survey:
         file = map_file(path)
         self.size = len(file)
         self.unsound: list[Unsound] = []
-        self.offsets: list[int] = []
+        self.offsets = array("q")
         """The sound blocks that hold more than structure and descriptions."""
-        self.lost: list[Entry] = []
+        self.lost: set[Entry] = set()
         """The blocks that an index lists, and that are not sound."""
         self.indexed: list[range] = []
         """The bytes of which a sound index says what they held."""
         self.channels: dict[int, Channel] = {}
         self.clocks: dict[str, Reading] = {}
         self.closed = self.encrypted = False
+        self.failure: Error | None = None
+        """Why nothing at all can be made of it."""
         self.header = self._read_header(file)
-        self._listed: set[int] = set()
+        self._recent: set[int] = set()
         start = self.header.blocks_start if self.header else self.size
         progress(start)
         for found in scan(file, self.header.file_id if self.header else b"", start):
@@ -51,7 +54,7 @@ class Survey:
             start = found.end
 
     def _take(self, block: Block) -> None:
-        self._listed.add(block.offset)
+        self._recent.add(block.offset)
         self.encrypted |= bool(block.flags & rec.BlockFlag.ENCRYPTED)
         if block.type == Type.CHANNEL:
             self.channels.setdefault(block.channel, parse_channel(bytes(block.body)))
@@ -59,24 +62,32 @@ class Survey:
             clock, host_ns = parse_clock(block)
             self.clocks.setdefault(clock, (block.time_ns, host_ns))
         elif block.type == Type.INDEX:
+            (previous,) = rec.U64.unpack_from(block.body)
             entries = np.frombuffer(block.body, ENTRY, offset=rec.U64.size).tolist()
-            self.lost += [Entry._make(entry) for entry in entries if entry[0] not in self._listed]
-            self.indexed.append(range(rec.U64.unpack_from(block.body)[0], block.offset))
+            self.lost |= {Entry._make(entry) for entry in entries if entry[0] not in self._recent}
+            self.indexed.append(range(previous, block.offset))
+            # After a crash, the next index may list the same blocks again.
+            self._recent = {offset for offset in self._recent if offset > previous}
         elif block.type not in rec.STRUCTURE:
             self.offsets.append(block.offset)
 
     def _read_header(self, file: mmap.mmap) -> Header | None:
         try:
-            if not (header := read_header(self.path, file)):
-                self.unsound.append(Unsound(0, self.size))
-        except (DamagedError, InvalidError):
-            if _is_sound(file[: rec.HEADER_BYTES]) and file[: len(rec.MAGIC)] == rec.MAGIC:
-                header = Header._make(rec.HEADER.unpack_from(file))
-                if header.version != rec.VERSION or header.features & ~sum(rec.Feature):
-                    raise
-            elif not (header := _repaired(file[: rec.HEADER_BYTES]) or _guessed(file)):
+            header = read_header(self.path, file)
+        except (DamagedError, InvalidError) as error:
+            if not _is_sound(start := file[: rec.HEADER_BYTES]):
+                header = _repaired(start) or _guessed(file)
+            elif isinstance(error, DamagedError):
+                header = Header._make(rec.HEADER.unpack_from(start))
+            else:
                 raise
-            self.unsound.append(Unsound(0, min(header.blocks_start, self.size)))
+            self.failure = None if header else error
+        else:
+            if header:
+                return header
+        self.unsound.append(
+            Unsound(0, min(header.blocks_start, self.size) if header else self.size)
+        )
         return header
 
 
