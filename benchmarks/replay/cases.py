@@ -143,10 +143,9 @@ CASES: dict[str, Case] = {
     "timing-p99": partial(_timing, 1.0, 3.0, ["p99"]),
     "timing-10x-p50": partial(_timing, 10.0, 10.0, ["p50", "p99", "cpu"]),
     "unlimited": partial(
-        _unlimited,
-        True,
-        {"mcap and Zenoh": "", "mcap and Zenoh, shared-memory API, batched": "shared batched"},
+        _unlimited, True, {"mcap and Zenoh, shared-memory API, batched": "shared batched"}
     ),
+    "unlimited-zenoh-defaults": partial(_unlimited, True, {"mcap and Zenoh": ""}),
     "unlimited-small": partial(
         _unlimited, False, {"mcap and Zenoh": "", "mcap and Zenoh, batched": "batched"}
     ),
