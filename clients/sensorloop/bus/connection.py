@@ -15,13 +15,14 @@ from sensorloop.batch import Batch
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
 from sensorloop.bus.images import Images
 from sensorloop.bus.jobs import Jobs
+from sensorloop.bus.joining import Join
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
 from sensorloop.bus.recordings import Recordings
 from sensorloop.bus.replays import Replays
 from sensorloop.bus.sensing import sense
-from sensorloop.bus.subscription import Join, LatestSubscription, Subscription
+from sensorloop.bus.subscription import LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
 from sensorloop.channel import Channel, as_patterns
 from sensorloop.errors import InvalidError, LimitError, UnavailableError
@@ -64,8 +65,8 @@ class Connection:
             raise
         self.address = self._endpoint.address
         self.jobs = Jobs(self._endpoint)
-        self.recordings = Recordings(self._endpoint, self.jobs)
         self.replays = Replays(self._endpoint, self.jobs)
+        self.recordings = Recordings(self._endpoint, self.jobs)
         program = name or job or Path(sys.argv[0]).name or "python"
         self.client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
         self._job, self._stall_seconds = job, stall_seconds
@@ -99,7 +100,7 @@ class Connection:
         receiver = self.batches(*patterns, queue_bytes=queue_bytes, latest=latest, early=not latest)
         subscription = (LatestSubscription if latest else Subscription)(receiver)
         # Otherwise a loop that was left with `break` would hold its publishers back for ever.
-        weakref.finalize(subscription, receiver.close).atexit = False
+        weakref.finalize(subscription, receiver.abandon).atexit = False
         self._subscriptions.add(subscription)
         return subscription
 

@@ -1,20 +1,18 @@
-"""Subscriptions as users iterate over them: every sample, the latest ones, or joined ones."""
+"""Subscriptions as users iterate over them: every sample, or the latest ones."""
 
 import bisect
 import math
 import time
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
-from operator import itemgetter, length_hint
+from operator import length_hint
 from typing import Generic, Self, TypeVar
 
 from sensorloop.batch import DUE, Batch, interleave
-from sensorloop.bus.link import TICK_SECONDS
 from sensorloop.bus.receiver import Receiver
 from sensorloop.errors import UnavailableError, WaitError
-from sensorloop.join import Joined, Joiner
 from sensorloop.sample import Sample, Unpacker
 from sensorloop.sender import cost
 
@@ -32,8 +30,6 @@ SORT_AHEAD_BYTES = 32 << 20
 POLL_SECONDS = 1.0
 # In seconds; the operating system cannot time a longer wait.
 FOREVER = 2e6
-
-_due = itemgetter(0)
 
 
 class _Ready(Generic[T]):
@@ -145,21 +141,31 @@ class Subscription(Source[Sample]):
     def __init__(self, receiver: Receiver) -> None:
         super().__init__(receiver)
         self._unpacker = Unpacker()
-        self._early: list[tuple[int, Sample]] = []
+        # What has come early, in due order: the times, and for each the iterator that makes the
+        # sample. Samples that waited as objects would set off the garbage collector's long pauses.
+        self._dues: list[int] = []
+        self._makers: list[Iterator[Sample]] = []
         self._floors: dict[str, int] = {}
         self._read_at_ns = 0
         # How much later the caller got the last sample than it would have from a perfect player.
         self._lag_ns = 0
 
+    @property
+    def ended(self) -> bool:
+        """Whether there have been publishers, all have gone, and their samples have been taken."""
+        receiver = self.receiver
+        left = self._dues or self.ready or receiver.published()
+        return receiver.closed.is_set() or bool(receiver.channels() and not left)
+
     def close(self) -> None:
         super().close()
-        self._early = []
+        self._dues, self._makers = [], []
 
     def _fill(self, deadline: float) -> None:
         asked_ns = time.monotonic_ns()
         while not self.receiver.closed.is_set():
             now_ns = time.monotonic_ns()
-            due_ns = self._early[0][0] if self._early else math.inf
+            due_ns = self._dues[0] if self._dues else math.inf
             if due_ns - now_ns > QUIET_NS:
                 batches = self._receive(min(deadline, (due_ns - SLEEP_NS) / 1e9))
                 if batches is not None:
@@ -179,7 +185,7 @@ class Subscription(Source[Sample]):
         """Makes them ready, and says so, unless they have to wait their turn."""
         if not batches:
             return False
-        if _timed(batches) or (self._early and not self.receiver.lockstep):
+        if _timed(batches) or (self._dues and not self.receiver.lockstep):
             self._hold(batches)
             return False
         self._ready.put(self._samples(batches), sum([len(batch.rows) for batch in batches]))
@@ -199,26 +205,28 @@ class Subscription(Source[Sample]):
 
         It makes ready all that follows closely, beforehand: nothing but a spin is left to do.
         """
-        if not (early := self._early):
+        dues, makers = self._dues, self._makers
+        if not dues:
             return False
-        due_ns = early[0][0]
+        due_ns = dues[0]
         if due_ns - SPIN_NS > max(deadline * 1e9, time.monotonic_ns()):
             time.sleep(max(0, deadline - time.monotonic()))
             return False
-        count = bisect.bisect_right(early, max(due_ns, time.monotonic_ns()) + QUIET_NS, key=_due)
-        self._ready.put(self._on_time(early[:count]), count)
-        del early[:count]
+        count = bisect.bisect_right(dues, max(due_ns, time.monotonic_ns()) + QUIET_NS)
+        self._ready.put(self._on_time(dues[:count], map(next, makers[:count]), asked_ns), count)
+        del dues[:count], makers[:count]
         if (left := due_ns - time.monotonic_ns() - SPIN_NS) > 0:
             time.sleep(left / 1e9)
-        self._lag_ns = max(0, time.monotonic_ns() - max(due_ns, asked_ns - self._lag_ns))
         return True
 
-    def _on_time(self, run: list[tuple[int, Sample]]) -> Iterator[Sample]:
+    def _on_time(
+        self, dues: list[int], samples: Iterator[Sample], asked_ns: int
+    ) -> Iterator[Sample]:
         """Gives each sample at its due time, and notes its lateness, less the caller's own work."""
         now, lateness = time.monotonic_ns, self.receiver.lateness
-        for due_ns, sample in run:
+        for due_ns, sample in zip(dues, samples, strict=False):
             now_ns = now()
-            wanted_ns = max(due_ns, now_ns - self._lag_ns)
+            wanted_ns, asked_ns = max(due_ns, (asked_ns or now_ns) - self._lag_ns), 0
             note = lateness[sample.channel].append if sample.due_ns else bool
             if due_ns - now_ns > SPIN_NS:
                 time.sleep((due_ns - now_ns - SPIN_NS) / 1e9)
@@ -234,12 +242,23 @@ class Subscription(Source[Sample]):
 
     def _hold(self, batches: list[Batch]) -> None:
         """Sorts samples in by their due time. One without is due now, and overtakes none."""
-        now_ns, floors = time.monotonic_ns(), self._floors
-        for sample in self._samples(batches):
-            due_ns = max(sample.due_ns or now_ns, floors.get(sample.channel, 0))
-            floors[sample.channel] = due_ns
-            self._early.append((due_ns, sample))
-        self._early.sort(key=_due)
+        floors, dues, makers = self._floors, [], []
+        if all(b.rows.item(0, DUE) > floors.get(b.channel.name, 0) for b in batches):
+            for batch in batches:
+                dues += batch.rows[:, DUE].tolist()
+                makers += [self._unpacker.samples(batch)] * len(batch.rows)
+                floors[batch.channel.name] = dues[-1]
+        else:
+            now_ns = time.monotonic_ns()
+            for sample in self._samples(batches):
+                floors[sample.channel] = max(sample.due_ns or now_ns, floors.get(sample.channel, 0))
+                dues.append(floors[sample.channel])
+                makers.append(iter([sample]))
+        first = bisect.bisect_right(self._dues, min(dues))
+        dues, makers = self._dues[first:] + dues, self._makers[first:] + makers
+        order = sorted(range(len(dues)), key=dues.__getitem__)
+        self._dues[first:] = map(dues.__getitem__, order)
+        self._makers[first:] = map(makers.__getitem__, order)
 
 
 def _timed(batches: list[Batch]) -> bool:
@@ -253,6 +272,10 @@ class LatestSubscription(Subscription):
     def __init__(self, receiver: Receiver) -> None:
         super().__init__(receiver)
         self._newest: dict[str, Sample] = {}
+
+    @property
+    def ended(self) -> bool:
+        return not self._newest and super().ended
 
     def close(self) -> None:
         super().close()
@@ -273,50 +296,3 @@ class LatestSubscription(Subscription):
                 newest[sample.channel] = sample
         if newest and not receiver.closed.is_set():
             self._ready.put([newest.pop(next(iter(newest)))], 1)
-
-
-class Join(Source[Joined]):
-    """Each sample of a lead channel with its partners, which get `wait` seconds to arrive."""
-
-    def __init__(self, samples: Subscription, joiner: Joiner, wait: float) -> None:
-        super().__init__(samples.receiver)
-        self._samples, self._joiner, self._wait = samples, joiner, wait
-        self._expiries: deque[float] = deque()
-        self._last: Sample | None = None
-        for channel in self.receiver.channels():
-            joiner.check_clock(channel)
-
-    def close(self) -> None:
-        super().close()
-        self._samples.close()
-
-    def _fill(self, deadline: float) -> None:
-        joiner, expiries = self._joiner, self._expiries
-        while not joiner.settled():
-            if expiries and self._waited_ns(joiner.leads[0]) > self._wait * 1e9:
-                break
-            limit = min(deadline, expiries[0] if expiries else math.inf)
-            arrived = self._samples.wait(None if limit == math.inf else limit - time.monotonic())
-            if arrived and (sample := next(self._samples, None)):
-                joiner.add(sample)
-                self._last = sample
-                if joiner.waiting > len(expiries):
-                    expiries.append(time.monotonic() + self._wait)
-            elif self.receiver.closed.is_set() or limit == deadline:
-                return
-            elif self.receiver.lockstep:
-                expiries[0] = time.monotonic() + max(self._wait, TICK_SECONDS)
-            else:
-                break
-        expiries.popleft()
-        self._ready.put([joiner.pop()], 1)
-
-    def _waited_ns(self, lead: Sample) -> int:
-        """A slow caller never finds the queue empty, so the samples' own stamps end its waits.
-
-        In lockstep nothing else does: the result must not depend on anybody's speed.
-        """
-        last = self._last or lead
-        if self.receiver.lockstep:
-            return last.time_ns - lead.time_ns
-        return last.publish_ns - lead.publish_ns

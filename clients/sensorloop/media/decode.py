@@ -34,7 +34,7 @@ class Decoder:
         if channel.encoding in STILLS:
             return _still(channel, payload)
         if channel.encoding == "zstd":
-            payload = _decompressed(channel, payload)
+            payload = decompressed(channel, payload)
         if channel.plain_format:
             pixels = pixels_of(channel, payload)
             # OpenCV and most other libraries take the host's byte order for granted.
@@ -69,7 +69,7 @@ def decode_still(data: bytes | memoryview) -> NDArray[Any] | None:
         return None
 
 
-def _decompressed(channel: Channel, payload: memoryview) -> memoryview:
+def decompressed(channel: Channel, payload: memoryview) -> memoryview:
     import zstandard
 
     size = channel.picture_bytes
