@@ -50,3 +50,5 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks bus
 	$(BIN)/python -m benchmarks encoder
 	$(BIN)/python -m benchmarks osi
+	$(BIN)/python -m benchmarks recorder
+	$(BIN)/python -m benchmarks replay

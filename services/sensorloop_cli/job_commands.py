@@ -1,6 +1,5 @@
-"""`jobs`, and the two commands that are jobs: `record` and `play`."""
+"""`jobs`, and `record`, which is a job."""
 
-import secrets
 import signal
 import sys
 import threading
@@ -57,27 +56,6 @@ def record(
     as_json: bool,
 ) -> None:
     _run(address, {"name": name, "record": settings}, seconds, detach, as_json)
-
-
-def play(
-    address: str | None,
-    recording: str,
-    patterns: Sequence[str],
-    rate: float,
-    subscribers: int,
-    detach: bool,
-    as_json: bool,
-) -> None:
-    # The service has another working directory.
-    path = Path(recording)
-    here = "/" in recording or path.suffix == ".rec"
-    replay = {
-        "recording": str(path.resolve()) if here and path.exists() else recording,
-        "channels": list(patterns),
-        "rate": rate,
-        "wait_for_subscribers": subscribers,
-    }
-    _run(address, {"name": f"play-{secrets.token_hex(3)}", "replay": replay}, None, detach, as_json)
 
 
 def _run(

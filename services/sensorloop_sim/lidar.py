@@ -5,10 +5,9 @@ from numpy.typing import NDArray
 
 from sensorloop.channel import Calibration
 from sensorloop.geometry import Pose
+from sensorloop.layouts import POINT
 from sensorloop_sim.scene import Scene, cast_at_box, cast_at_ground
 
-POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", "<f4")])
-"""In m in the lidar's frame, and a reflectivity from 0 to 1."""
 CALIBRATION = Calibration(position=(1.3, 0.0, 1.6), orientation_deg=(0.0, 0.0, 0.0))
 ELEVATIONS_DEG = np.linspace(-20, 4, 32)
 AZIMUTHS = 512

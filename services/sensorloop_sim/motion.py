@@ -7,17 +7,14 @@ from numpy.typing import NDArray
 
 from sensorloop.formats.osi_world import World, columns
 from sensorloop.geometry import Floats, Pose, angles_of
+from sensorloop.layouts import CAN, GNSS, IMU
 
-IMU = np.dtype([("accel", "<f4", 3), ("gyro", "<f4", 3)])
-"""Specific force in m/s² and turn rate in rad/s, along the vehicle's axes."""
-GNSS = np.dtype([("latitude", "<f8"), ("longitude", "<f8"), ("altitude", "<f8"), ("speed", "<f8")])
-"""In degrees, m and m/s, with the world's x to the east and y to the north."""
-CAN = np.dtype([("id", "<u4"), ("length", "u1"), ("data", "u1", 8)])
 SPEED_ID = 0x100
 """Bytes 0 and 1: speed in 0.01 m/s. Bytes 2 and 3: yaw rate in mrad/s, signed. Little-endian."""
 
 GRAVITY = np.array([0, 0, 9.80665])
 EARTH_RADIUS = 6_378_137.0
+# The world's x points east from here, and its y north.
 ORIGIN_DEG = (48.0, 11.0)
 ACCEL_NOISE, GYRO_NOISE, GNSS_NOISE = 0.02, 0.001, 0.3
 
@@ -69,6 +66,8 @@ class Motion:
         fixes["latitude"] = ORIGIN_DEG[0] + np.degrees(north / EARTH_RADIUS)
         fixes["longitude"] = ORIGIN_DEG[1] + np.degrees(east / parallel)
         fixes["altitude"], fixes["speed"] = up, self._speeds(times_ns)
+        velocities = self._between(self._start_velocity, self.end_velocity, times_ns)
+        fixes["course"] = np.degrees(np.arctan2(velocities[:, 0], velocities[:, 1])) % 360
         return fixes
 
     def can(self, times_ns: NDArray[np.int64]) -> NDArray[np.void]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from osi3.osi_groundtruth_pb2 import GroundTruth
 
+from sensorloop import layouts
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import JITTER_NS, osi_channel
@@ -49,12 +50,12 @@ class Simulator:
                 "struct",
                 "lidar",
                 rate_hz=10,
-                dtype=lidar.POINT,
+                dtype=layouts.POINT,
                 calibration=lidar.CALIBRATION,
             ),
-            Channel("imu", "struct", "imu", rate_hz=200, dtype=motion.IMU),
-            Channel("gnss", "struct", "gnss", rate_hz=5, dtype=motion.GNSS),
-            Channel("can", "struct", "can", rate_hz=100, dtype=motion.CAN),
+            Channel("imu", "struct", "imu", rate_hz=200, dtype=layouts.IMU),
+            Channel("gnss", "struct", "gnss", rate_hz=5, dtype=layouts.GNSS),
+            Channel("can", "struct", "can", rate_hz=100, dtype=layouts.CAN),
         ]
         for name, camera in self.cameras.items():
             channels += [

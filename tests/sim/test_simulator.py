@@ -111,6 +111,7 @@ def test_imu_gnss_and_can_tell_the_hosts_motion(steps):
     assert records("can")["data"][-1, :2].view("<u2")[0] / 100 == pytest.approx(
         last["vx"], abs=0.02
     )
+    assert records("gnss")["course"] == pytest.approx(90, abs=1)
     east = (
         np.radians(records("gnss")["longitude"][-1] - 11)
         * motion.EARTH_RADIUS
