@@ -131,3 +131,47 @@ def test_recover_notes_a_segment_that_is_missing(source, path, junk):
         assert list(map(picture_number, rec.samples("camera"))) == [*range(13), *range(20, 40)]
         assert len(list(rec.samples("calibration"))) == len(rec.attachments) == 1
         assert rec.interruptions()
+
+
+def test_recover_takes_what_is_damaged_from_the_next_segment_that_repeats_it(source, path):
+    whole, attachments = everything(source), Recording(source).attachments
+    file = source / "000000.rec"
+    for offset, channel, kind, *_ in spec_reader.blocks(file.read_bytes()):
+        # The calibration, the attachment and the tags.
+        if (channel, kind) == (0, 1) or kind in (6, 7):
+            flip(file, offset + 16)
+    report = recover(source, path)
+    assert (everything(path), [loss.what for loss in report.lost]) == (whole, ["note"])
+    with Recording(path) as rec:
+        assert (rec.attachments, rec.tags) == (attachments, {"car": "7"})
+        assert [channel.missed for channel in rec.summary()] == [0, 0, 2]
+
+
+def test_recover_finds_the_sound_blocks_between_a_ruined_header_and_the_next_marker(tmp_path, path):
+    with Writer(source := tmp_path / "a.rec") as out:
+        sender = out.channel("lidar", encoding="raw")
+        for n in range(20):
+            sender.send(bytes([n]) * 70_000, time_ns=n)
+    data = bytearray(source.read_bytes())
+    third = [block[0] for block in spec_reader.blocks(bytes(data)) if block[2] == 1][2]
+    data[third : third + 512] = bytes(512)
+    source.write_bytes(data)
+    report = recover(source, path)
+    assert [(loss.count, loss.start_ns) for loss in report.lost] == [(1, 2)]
+    assert [(s.payload[0], s.missed) for s in Recording(path).samples()] == [
+        (n, n == 3) for n in range(20) if n != 2
+    ]
+
+
+def test_recover_keeps_a_channels_first_description_first(tmp_path, path):
+    with Writer(source := tmp_path / "a.rec") as out:
+        for rate in 10, 20:
+            with out.channel("imu", encoding="raw", rate_hz=rate) as sender:
+                sender.send(b"", time_ns=rate)
+    recover(source, path)
+    with Recording(path) as rec:
+        assert [rec.channels["imu"].rate_hz, *(s.info.rate_hz for s in rec.samples())] == [
+            10,
+            10,
+            20,
+        ]

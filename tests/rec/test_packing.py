@@ -115,3 +115,17 @@ def test_what_is_no_key_is_refused_and_not_quoted(tmp_path, content):
     with pytest.raises(sensorloop.InvalidError, match="64 hex digits") as refusal:
         load_key(tmp_path / "key")
     assert not any(secret in str(refusal.value) for secret in ("hunter2", KEY.hex()[10:20]))
+
+
+def test_a_key_in_the_place_of_its_files_name_is_not_quoted(monkeypatch):
+    monkeypatch.setenv("SENSORLOOP_KEY_FILE", KEY.hex())
+    with pytest.raises(sensorloop.InvalidError, match="a key, and not") as refusal:
+        load_key()
+    assert KEY.hex() not in str(refusal.value)
+
+
+def test_a_keys_file_that_is_taken_for_a_recording_is_not_quoted(path):
+    path.write_text(KEY.hex())
+    with pytest.raises(sensorloop.InvalidError, match="not an ADAS-REC file") as refusal:
+        Recording(path)
+    assert KEY.hex()[:8] not in str(refusal.value)

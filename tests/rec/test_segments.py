@@ -7,7 +7,10 @@ import pytest
 
 import sensorloop
 from sensorloop import Recording, Writer
-from sensorloop.rec import merge, segment
+from sensorloop.batch import PUBLISH, SIZE, TIME, Batch, new_rows
+from sensorloop.rec import edit, merge, segment
+from sensorloop.rec.copied import Packing
+from sensorloop.rec.recover import recover
 from sensorloop.rec.verify import verify
 from tests.processes import PATIENCE, eventually
 from tests.rec.drives import GOP, KEY, MS, drive, everything, picture_number
@@ -143,3 +146,101 @@ def test_a_folder_is_added_to_or_overwritten_only_when_asked(path, key, split):
     assert (len(Recording(path, key).attachments), verify(path).problems) == (1, [])
     Writer(path, segment_seconds=1, overwrite=True).close()
     assert [file.name for file in path.iterdir()] == ["000000.rec"]
+
+
+def test_overwriting_deletes_nothing_where_it_is_refused(path, split):
+    Writer(path / "other.rec").close()
+    with pytest.raises(sensorloop.ConflictError, match="holds a recording"):
+        Writer(path, segment_seconds=1, overwrite=True)
+    assert all(file.exists() for file in split)
+
+
+def test_a_folder_that_is_being_written_is_not_added_to(path):
+    with Writer(path, segment_seconds=3600) as out:
+        out.flush()
+        with pytest.raises(sensorloop.ConflictError, match="is being written"):
+            Writer(path, segment_seconds=3600, append=True)
+
+
+def test_what_was_encrypted_is_not_repeated_in_the_clear(path, monkeypatch):
+    monkeypatch.setenv("SENSORLOOP_KEY", KEY.hex())
+    with Writer(path, segment_seconds=3600, key=KEY) as out:
+        out.tag({"car": "7"})
+        out.attach("plans", b"confidential")
+    Writer(path, segment_seconds=3600, append=True).close()
+    assert b"confidential" not in (path / "000001.rec").read_bytes()
+    assert Recording(path / "000001.rec").tags == {"car": "7"}
+
+
+def test_samples_that_find_no_next_segment_end_the_recording_and_say_so(path):
+    out = Writer(path, segment_bytes=1, flush_seconds=0.01)
+    sender = out.channel("imu", encoding="raw")
+    sender.send(b"kept", time_ns=0)
+    out.flush()
+    moved = path.rename(path.with_name("moved"))
+    sender.send(b"lost in the background", time_ns=1)
+    eventually(lambda: sender.error)
+    with pytest.raises(sensorloop.StorageError, match=r"000001\.rec: no such file"):
+        out.close()
+    assert "no such file" in next(Recording(moved).notes("ending"))["reason"]
+
+
+def test_a_writer_stays_in_its_folder_when_the_program_leaves_it(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    with Writer(path.name, segment_seconds=3600) as out:
+        monkeypatch.chdir(path)
+        drive(out, lambda n: n == 20 and out.rotate())
+    assert verify(path).samples == 81
+
+
+def test_hidden_files_are_no_segments(path, key, split):
+    (path / "._000000.rec").write_bytes(b"\0\5\26\7 as macOS leaves on a USB disk")
+    assert (len(everything(path, key)), verify(path).problems) == (81, [])
+
+
+@pytest.mark.parametrize("left", [None, 1024], ids=["gone", "cut off"])
+def test_a_hole_between_segments_is_an_interruption_that_copies_keep(path, key, split, left):
+    assert Recording(path, key).interruptions() == []
+    split[2].unlink() if left is None else os.truncate(split[2], left)
+    after = Recording(split[3], key).headers[0].start_time_ns
+    edit.merge([Recording(path, key)], whole := path.with_name("m.rec"), packing=Packing(key=key))
+    assert Recording(path, key).interruptions() == Recording(whole).interruptions() == [after]
+
+
+def published(name, time_ns, publish_ns, payload=b"", **fields):
+    rows = new_rows(1)
+    rows[0, [TIME, PUBLISH, SIZE]] = time_ns, publish_ns, len(payload)
+    return [Batch(sensorloop.Channel(name, "raw", **fields), rows, memoryview(payload))]
+
+
+def test_a_latched_sample_in_an_earlier_segment_does_not_set_its_clocks_offset(path):
+    with Writer(path, segment_seconds=3600) as out:
+        out.write(published("calibration", 0, 1000, latched=True))
+        out.mark("ready", host_time_ns=8000)
+        out.rotate()
+        for n in range(3):
+            out.write(published("camera", 10 * n, 9000 + 10 * n))
+            out.write(published("gnss", 700 + 10 * n, 9005 + 10 * n, clock="gps"))
+    edit.cut(Recording(path), part := path.with_name("cut.rec"))
+    recover(path, recovered := path.with_name("recovered.rec"))
+    for rec in map(Recording, (path, part, recovered)):
+        assert [s.channel for s in rec.samples("camera", "gnss")] == ["camera", "gnss"] * 3
+        assert rec.marks[0].time_ns == -1000
+
+
+def test_a_latched_sample_that_the_next_writer_is_given_again_is_there_once(path, key):
+    for payload in b"K", b"K", b"K", b"new":
+        with Writer(path, segment_seconds=3600, append=True, key=key) as out:
+            out.write(published("calibration", 0, 1000, payload, latched=True))
+    recover(path, recovered := path.with_name("recovered.rec"), Packing(key=key))
+    for source in path, recovered:
+        assert [sample[-1] for sample in everything(source, key)] == [b"K", b"new"]
+    assert [sample[-1] for sample in everything(path / "000002.rec", key)] == [b"K"]
+
+
+def test_a_new_segment_shows_at_once_that_the_recording_goes_on(path, monkeypatch):
+    monkeypatch.setattr(Writer, "_keep_flushing", lambda _: None)
+    with Writer(path, segment_seconds=3600) as out:
+        out.rotate()
+        eventually(lambda: (path / "000001.rec").stat().st_size)
+        assert not Recording(path).segments[-1].closed

@@ -70,6 +70,14 @@ def attachment_body(name: str, media_type: str, content: bytes) -> bytes:
     return _LENGTH.pack(len(head)) + head + bytes(content)
 
 
+def checked_total(attached_bytes: int) -> int:
+    if attached_bytes > MAX_ATTACHED_BYTES:
+        raise LimitError(
+            f"attachments would come to {attached_bytes} bytes; the limit is {MAX_ATTACHED_BYTES}"
+        )
+    return attached_bytes
+
+
 def parse_attachment(body: memoryview, host_time_ns: int) -> Attachment:
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
     fields = from_json(body[_LENGTH.size : end], name=str, media_type=str)

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from sensorloop.batch import ARRIVAL, PUBLISH, TIME, Batch, interleave
 from sensorloop.channel import Channel
-from sensorloop.errors import LimitError
+from sensorloop.errors import Error
 from sensorloop.rec import annotations
-from sensorloop.rec.annotations import MAX_ATTACHED_BYTES, Place
-from sensorloop.rec.file_builder import Reading
+from sensorloop.rec.annotations import Place
+from sensorloop.rec.clocks import Reading
 from sensorloop.rec.files import Files
 from sensorloop.rec.format import Type
 from sensorloop.rec.segment import Segment
@@ -35,11 +36,18 @@ class Content:
         self._latched_readings: dict[str, Reading] = {}
         self._attachments: list[tuple[int, bytes]] = []
         self._attached_bytes = 0
+        # The latched samples that an earlier writer has left in force.
+        self._inherited: dict[str, Batch] = {}
 
     def inherit(self, last: Segment) -> None:
         """Goes on from an earlier writer's last segment."""
         self.tags = annotations.tags_in(last.notes(annotations.TAGS))
-        self._attachments = list(last.annotations(Type.ATTACHMENT, lambda b, at: (at, bytes(b))))
+        # What was encrypted is not repeated in the clear.
+        if self._files.current.header.encrypted or not (last.header and last.header.encrypted):
+            with suppress(Error):
+                attached = last.annotations(Type.ATTACHMENT, lambda body, at: (at, bytes(body)))
+                self._attachments = list(attached)
+                self._inherited = {batch.channel.name: batch for batch in last.latched()}
         self._attached_bytes = sum(len(body) for _, body in self._attachments)
         self._repeat_annotations()
 
@@ -67,7 +75,11 @@ class Content:
                 self.track(batch.channel)
         for batch in batches:
             self._read_clock(batch)
-            self._waiting_bytes += self.track(batch.channel).add(batch, file)
+            track, new = self.track(batch.channel), batch
+            if self._inherited and (earlier := self._inherited.pop(batch.channel.name, None)):
+                new = track.go_on_from(earlier, batch, file)
+            if len(new.rows):
+                self._waiting_bytes += track.add(new, file)
             self.count += len(batch.rows)
 
     def gap(self, channel: Channel | None, count: int) -> None:
@@ -94,10 +106,7 @@ class Content:
         self._files.current.annotation(kind, host_ns, body)
 
     def attach(self, body: bytes) -> None:
-        if (size := self._attached_bytes + len(body)) > MAX_ATTACHED_BYTES:
-            raise LimitError(
-                f"attachments would come to {size} bytes; the limit is {MAX_ATTACHED_BYTES}"
-            )
+        size = annotations.checked_total(self._attached_bytes + len(body))
         self.annotate(Type.ATTACHMENT, now := time.time_ns(), body)
         self._attached_bytes = size
         if self._segmented:
@@ -127,6 +136,8 @@ class Content:
         for batch in carried:
             self._give_arrivals([batch])
             file.samples(batch, carried=True)
+        # If a crash left this file empty, the one before would pass for the recording's proper end.
+        self.flush()
 
     def finish(self, reason: str) -> None:
         """Closes the last file, as well as the disk allows. A `reason` says why that is early."""

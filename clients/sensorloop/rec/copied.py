@@ -13,7 +13,8 @@ from sensorloop.batch import ARRIVAL, Batch
 from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.rec import annotations
-from sensorloop.rec.file_builder import Identity, Reading
+from sensorloop.rec.clocks import Reading
+from sensorloop.rec.file_builder import Identity
 from sensorloop.rec.files import Files, Plan
 from sensorloop.rec.format import SYNC_SOURCES, Feature, Header, Type
 from sensorloop.rec.keys import load_key

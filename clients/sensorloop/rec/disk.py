@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sensorloop.errors import ConflictError, Error, file_errors
+from sensorloop.errors import ConflictError, Error, StorageError, file_errors
 from sensorloop.rec.format import ALIGNMENT
 from sensorloop.rec.space import Reservation
 from sensorloop.rec.threads import Worker
@@ -117,7 +117,7 @@ class Appender:
         """The bytes appended."""
         self.written = self._synced = self.size
         """The bytes that the file has."""
-        self.error: Error | None = None
+        self.error: StorageError | None = None
         self.closed: Future[None] = Future()
         """Done when all is on the disk and the descriptor is closed."""
         self._space = Reservation(path, self.fd, floor)
@@ -163,7 +163,7 @@ class Appender:
 
     def check(self) -> None:
         if self.error:
-            raise type(self.error)(str(self.error))
+            raise StorageError(str(self.error))
 
     def _hand_over(self) -> None:
         if self._buffer:
@@ -188,7 +188,7 @@ class Appender:
             with file_errors(self.path):
                 work()
         except Error as error:
-            self.error = self.error or error
+            self.error = self.error or StorageError(str(error))
 
     def _write(self, buffer: memoryview, size: int) -> None:
         def write() -> None:

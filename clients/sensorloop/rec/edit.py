@@ -106,9 +106,8 @@ def _describe(copy: Copy, parts: Sequence[tuple[Recording, Selection]]) -> None:
     for name in dict.fromkeys(channel.name for channel in channels):
         copy.declare(next(channel for channel in channels if channel.name == name))
     for source, _ in parts:
-        for segment in source.segments:
-            for clock, reading in segment.clocks.items():
-                copy.relate_clock(clock, reading)
+        for clock, reading in source.readings.items():
+            copy.relate_clock(clock, reading)
 
 
 def _copy_samples(

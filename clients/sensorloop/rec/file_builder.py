@@ -11,12 +11,10 @@ from sensorloop.errors import InvalidError, LimitError
 from sensorloop.rec import codec, samples_block
 from sensorloop.rec import format as rec
 from sensorloop.rec.blocks import Blocks
+from sensorloop.rec.clocks import Reading
 from sensorloop.rec.disk import Appender
 from sensorloop.rec.format import NO_CHANNEL, BlockFlag, Entry, Feature, Header, Type
 from sensorloop.sample import Flag
-
-# A time on some clock, and the host's time at that moment.
-Reading = tuple[int, int]
 
 _KEYFRAME = int(Flag.KEYFRAME)
 

@@ -1,6 +1,7 @@
 """The files of one writer, one after the other, and how much of them is on the disk."""
 
 import math
+import os
 import threading
 import time
 from collections import deque
@@ -10,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sensorloop.errors import ConflictError, Error, InvalidError, file_errors
-from sensorloop.rec.disk import Appender, Buffers, remove_if_empty, sync_folder
+from sensorloop.errors import ConflictError, Error, InvalidError, StorageError, file_errors
+from sensorloop.rec.disk import Appender, Buffers, open_alone, remove_if_empty, sync_folder
 from sensorloop.rec.file_builder import FileBuilder, Identity
-from sensorloop.rec.mapped import numbered_segments, segment_path
+from sensorloop.rec.mapped import numbered_segments, rec_files, segment_path
 from sensorloop.rec.seal import Sealer
 from sensorloop.rec.segment import Segment
 
@@ -58,18 +59,25 @@ def prepare(
         path.mkdir(exist_ok=True)
         sync_folder(path.parent)
         earlier = numbered_segments(path)
-        if overwrite and not append:
+        if not append:
+            if set(rec_files(path)).difference(earlier if overwrite else ()):
+                raise ConflictError(f"{path} holds a recording already")
             while earlier:
                 earlier.pop().unlink()
-        if not append and any(path.glob("*.rec")):
-            raise ConflictError(f"{path} holds a recording already")
     if earlier and remove_if_empty(earlier[-1]):
         earlier.pop()
     number = int(earlier[-1].stem) + 1 if earlier else 0
     for file in reversed(earlier):
-        with suppress(Error):
-            if header := (last := Segment(file, plan.key)).header:
-                return Identity(recording_id=header.recording_id, segment=number), last
+        try:
+            last = Segment(file, plan.key)
+        except Error:
+            continue
+        if not last.closed:
+            with suppress(StorageError):
+                # Raises if its writer is still at work.
+                os.close(open_alone(file))
+        if last.header:
+            return Identity(recording_id=last.header.recording_id, segment=number), last
     return Identity(segment=number), None
 
 

@@ -1,6 +1,7 @@
 """Where the key for encrypted recordings comes from. No message ever quotes it."""
 
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -10,6 +11,7 @@ KEY_BYTES = 32
 KEY_VARIABLE = "SENSORLOOP_KEY"
 KEY_FILE_VARIABLE = "SENSORLOOP_KEY_FILE"
 _MAX_FILE_BYTES = 1024
+_DIGITS = re.compile(f"[0-9A-Fa-f]{{{2 * KEY_BYTES}}}")
 
 
 def load_key(path: str | os.PathLike[str] | None = None) -> bytes:
@@ -18,6 +20,8 @@ def load_key(path: str | os.PathLike[str] | None = None) -> bytes:
     Without a `path`: that in the file $SENSORLOOP_KEY_FILE, or else in $SENSORLOOP_KEY itself.
     """
     if path := path or os.environ.get(KEY_FILE_VARIABLE):
+        if _DIGITS.fullmatch(str(path).strip()) and not Path(path).exists():
+            raise InvalidError(f"that is a key, and not its file; put it in ${KEY_VARIABLE}")
         with file_errors(path), Path(path).open(encoding="utf-8-sig", errors="replace") as file:
             return _parsed(file.read(_MAX_FILE_BYTES), str(path))
     if text := os.environ.get(KEY_VARIABLE):

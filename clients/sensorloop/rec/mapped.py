@@ -29,12 +29,18 @@ def numbered_segments(folder: Path) -> list[Path]:
         return sorted((p for p in folder.iterdir() if _NUMBERED.fullmatch(p.name)), key=_order)
 
 
+def rec_files(folder: Path) -> list[Path]:
+    """All that readers take for segments, in order. macOS leaves a hidden ._ file beside each."""
+    with file_errors(folder):
+        return sorted((p for p in folder.iterdir() if p.match("[!.]*.rec")), key=_order)
+
+
 def segment_paths(path: Path) -> list[Path]:
     """The file itself, or the segments in a folder. One that is still empty is none yet."""
     with file_errors(path):
         if not path.is_dir():
             return [path]
-        paths = sorted((p for p in path.iterdir() if p.suffix == ".rec" and _size(p)), key=_order)
+        paths = list(filter(_size, rec_files(path)))
     if not paths:
         raise NotFoundError(f"{path} holds no .rec file")
     return paths
@@ -66,7 +72,8 @@ def read_header(path: Path, file: mmap.mmap) -> Header | None:
     """The checked header, or None for a file that was cut off before its first block."""
     start = file[: rec.HEADER_BYTES]
     if not rec.MAGIC.startswith(start[: len(rec.MAGIC)]):
-        raise InvalidError(f"{path} is not an ADAS-REC file: it starts with {start[:8]!r}")
+        # What it does start with is not quoted: it may be the key's file.
+        raise InvalidError(f"{path} is not an ADAS-REC file: it does not start with that name")
     if len(start) < rec.HEADER_BYTES:
         return None
     header = Header._make(rec.HEADER.unpack_from(start))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any, Self
 from weakref import ref
 
@@ -19,6 +19,7 @@ from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
 from sensorloop.rec import annotations, index
 from sensorloop.rec.annotations import Attachment, Mark
+from sensorloop.rec.clocks import first_readings
 from sensorloop.rec.format import NO_CHANNEL, Header, Type
 from sensorloop.rec.keys import checked_key
 from sensorloop.rec.mapped import as_path, segment_paths
@@ -50,8 +51,6 @@ class Recording:
         """`key` opens an encrypted recording. By default, `load_key` is asked when it is needed."""
         self.path = as_path(path)
         self.segments: list[Segment] = []
-        self.offsets: dict[str, int] = {}
-        """What to add to a time on each clock to get the host's. The first is the timeline's."""
         self.channels: dict[str, Channel] = {}
         """By name. A channel whose publisher changed has its first description here."""
         mapped: deque[ref[Segment]] = deque()
@@ -61,6 +60,9 @@ class Recording:
             with suppress(NotFoundError):
                 self._add(Segment(file, key, mapped), key)
         self._add(Segment(last, key, mapped), key)
+        self.readings = first_readings((s.clocks, s.latched_clocks) for s in self.segments)
+        self.offsets = {clock: host_ns - at for clock, (at, host_ns) in self.readings.items()}
+        """What to add to a time on each clock to get the host's. The first is the timeline's."""
 
     @property
     def timeline(self) -> str | None:
@@ -136,12 +138,20 @@ class Recording:
         return sum(int(rows["count"].sum()) for rows in found)
 
     def interruptions(self) -> list[int]:
-        """The host times by which samples may have been lost, in numbers that nobody knows."""
+        """The host times by which samples may have been lost, in numbers that nobody knows.
+
+        Among them is the start of each segment whose predecessor is missing or has no end.
+        """
         found = (
             segment.entries(lambda e: (e["type"] == Type.GAP) & (e["channel"] == NO_CHANNEL))
             for segment in self._open_segments()
         )
-        return [time_ns for entries in found for time_ns in entries["min_time_ns"].tolist()]
+        times = [time_ns for entries in found for time_ns in entries["min_time_ns"].tolist()]
+        begun = [(segment.header, segment.closed) for segment in self.segments if segment.header]
+        for (last, closed), (header, _) in pairwise(begun):
+            if header.recording_id == last.recording_id and not (closed and header.follows(last)):
+                times.append(header.start_time_ns)
+        return sorted(times)
 
     def samples(
         self,
@@ -253,8 +263,6 @@ class Recording:
             if key and header.encrypted:
                 segment.opener.check_key()
         self.segments.append(segment)
-        for clock, (time_ns, host_ns) in segment.clocks.items():
-            self.offsets.setdefault(clock, host_ns - time_ns)
         for number, channel in segment.channels.items():
             # Equal descriptions become one object, which is how decoders know their channel.
             first = self.channels.setdefault(channel.name, channel)
@@ -264,7 +272,8 @@ class Recording:
     def _mark(self, segment: Segment, body: memoryview, host_ns: int) -> Mark:
         name, details, place = annotations.parse_mark(body)
         timeline = self.timeline or ""
-        if not (place and place[0] in self.offsets) and timeline in segment.clocks:
+        related = segment.clocks.keys() - segment.latched_clocks
+        if not (place and place[0] in self.offsets) and timeline in related:
             # Its own segment's reading has had the least time to drift.
             time_ns, then_ns = segment.clocks[timeline]
             place = timeline, time_ns + host_ns - then_ns

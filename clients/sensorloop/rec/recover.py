@@ -1,17 +1,20 @@
 """Writing all that is sound in a damaged recording to a new file."""
 
+import hashlib
 import heapq
+import json
 import os
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sensorloop.batch import MISSED, PUBLISH, TIME
 from sensorloop.channel import Channel
+from sensorloop.encodings import VIDEO
 from sensorloop.rec import annotations, index
 from sensorloop.rec import format as rec
+from sensorloop.rec.clocks import first_readings
 from sensorloop.rec.codec import Opener
 from sensorloop.rec.copied import AS_THE_SOURCES, Copy, Packing
 from sensorloop.rec.format import NO_CHANNEL, Block, BlockFlag, Entry, Feature, Header, Type
@@ -64,14 +67,14 @@ def recover(
             survey.header = survey.header._replace(features=features)
     headers = [survey.header for survey in surveys if survey.header]
     with Copy(as_path(out), headers, packing, "recover") as copy:
-        for channel in {c.name: c for s in surveys[:1] for c in s.channels.values()}.values():
+        for _, channel in sorted(surveys[0].channels.items()):
             copy.declare(channel)
-        for survey in surveys:
-            for clock, reading in survey.clocks.items():
-                copy.relate_clock(clock, reading)
+        for clock, reading in first_readings((s.clocks, s.latched_clocks) for s in surveys).items():
+            copy.relate_clock(clock, reading)
         salvage = _Salvage(copy, report, packing.key)
         for survey in surveys:
             salvage.take(survey, progress)
+        salvage.finish()
     report.samples = copy.samples
     return report
 
@@ -81,8 +84,11 @@ class _Salvage:
         self._copy, self._report, self._key = copy, report, key
         self._last: Header | None = None
         # By channel: lost, and not yet told with a later sample.
-        self._missed: Counter[str] = Counter()
+        self._missed: dict[str, list[tuple[Channel, Loss]]] = {}
         self._positions: dict[str, int] = {}
+        # What later segments repeat.
+        self._attached: set[tuple[int, bytes]] = set()
+        self._tags: bytes | None = None
         self._host_ns = 0
 
     def take(self, survey: Survey, progress: Callable[[int], None]) -> None:
@@ -102,31 +108,36 @@ class _Salvage:
             lost = ((entry.offset, entry) for entry in sorted(survey.lost))
             for offset, entry in heapq.merge(sound, lost, key=lambda item: item[0]):
                 block = None if entry else rec.read_block(data, offset)
-                flags = block.flags if block else entry.flags if entry else 0
-                if flags & BlockFlag.CARRIED and header.follows(last):
-                    continue
-                if entry:
+                if block:
+                    self._keep(survey, block, opener, header.follows(last))
+                elif entry and not (entry.flags & BlockFlag.CARRIED and header.follows(last)):
                     self._lose(survey, entry)
-                elif block:
-                    self._keep(survey, block, opener)
                 progress(offset - done)
                 done = offset
         progress(survey.size - done)
         self._account(survey)
         self._last = header or last
 
-    def _keep(self, survey: Survey, block: Block, opener: Opener) -> None:
+    def finish(self) -> None:
+        for name in list(self._missed):
+            self._store_gaps(name)
+        self._report.lost = [loss for loss in self._report.lost if loss.count]
+
+    def _keep(self, survey: Survey, block: Block, opener: Opener, follows: bool) -> None:
+        """Of what a segment repeats, it keeps what is missing so far."""
         entry = None
         try:
             entry = index.entry_of(block)
             if block.type == Type.SAMPLES:
-                self._keep_samples(_channel(survey, block.channel), block, opener)
+                channel = _channel(survey, block.channel)
+                if not (follows and block.flags & BlockFlag.CARRIED) or _stands_alone(channel):
+                    self._keep_samples(channel, block, opener)
             elif block.type == Type.GAP:
                 self._keep_gap(survey, entry)
             elif block.type in _PARSERS:
                 body = block.body if block.type == Type.NOTE else opener.content(block)
                 _PARSERS[Type(block.type)](body)
-                self._copy.annotation(Type(block.type), block.time_ns, bytes(body))
+                self._keep_annotation(block, bytes(body))
         except MALFORMED as error:
             what = f"the block at byte {block.offset} is malformed: {error}"
             (self._damage if entry else self._uncounted)(survey.path, block.offset, block.end, what)
@@ -144,28 +155,49 @@ class _Salvage:
                 self._positions[channel.name] = last
                 return
             batch = batch.take(slice(repeats, None))
-        batch.rows[0, MISSED] += self._missed.pop(channel.name, 0)
+        if carried and _stands_alone(channel):
+            _found([loss for _, loss in self._missed.get(channel.name, ())], batch.rows.item(TIME))
+        batch.rows[0, MISSED] += self._store_gaps(channel.name)
         self._host_ns = batch.rows.item(-1, PUBLISH)
         # For a clock whose own blocks are gone.
         self._copy.relate_clock(channel.clock, (batch.rows.item(TIME), batch.rows.item(PUBLISH)))
         self._copy.add(batch, carried)
+
+    def _keep_annotation(self, block: Block, body: bytes) -> None:
+        repeated = False
+        if block.type == Type.ATTACHMENT:
+            identity = block.time_ns, hashlib.sha256(body).digest()
+            if not (repeated := identity in self._attached) and block.flags & BlockFlag.CARRIED:
+                _found([x for x in self._report.lost if x.what == "attachment"], block.time_ns)
+            self._attached.add(identity)
+        elif block.type == Type.NOTE and json.loads(body)["type"] == annotations.TAGS:
+            repeated, self._tags = body == self._tags, body
+        if not (repeated and block.flags & BlockFlag.CARRIED):
+            self._copy.annotation(Type(block.type), block.time_ns, body)
+
+    def _store_gaps(self, name: str) -> int:
+        """Returns how many of the channel's samples have been lost since the last time."""
+        losses = self._missed.pop(name, [])
+        for channel, loss in losses:
+            if loss.count:
+                self._copy.gap(channel, loss.count, loss.start_ns)
+        return sum(loss.count for _, loss in losses)
 
     def _keep_gap(self, survey: Survey, entry: Entry) -> None:
         channel = None if entry.channel == NO_CHANNEL else _channel(survey, entry.channel)
         self._copy.gap(channel, entry.count, entry.min_time_ns)
 
     def _lose(self, survey: Survey, entry: Entry) -> None:
-        name = ""
+        counts = entry.count, entry.min_time_ns, entry.max_time_ns
         if entry.type == Type.GAP:
             # Its entry says all that it did.
             self._keep_gap(survey, entry)
         elif entry.type == Type.SAMPLES:
-            name = (channel := _channel(survey, entry.channel)).name
-            self._copy.gap(channel, entry.count, entry.min_time_ns)
-            self._missed[name] += entry.count
-        if name or entry.type in _PARSERS:
-            what, times = Type(entry.type).name.lower(), (entry.min_time_ns, entry.max_time_ns)
-            self._report.lost.append(Loss(what, name, entry.count, *times))
+            channel = _channel(survey, entry.channel)
+            self._report.lost.append(loss := Loss("samples", channel.name, *counts))
+            self._missed.setdefault(channel.name, []).append((channel, loss))
+        elif entry.type in _PARSERS:
+            self._report.lost.append(Loss(Type(entry.type).name.lower(), "", *counts))
 
     def _account(self, survey: Survey) -> None:
         for start, end, _ in survey.unsound:
@@ -193,6 +225,19 @@ _PARSERS: dict[Type, Callable[[memoryview], object]] = {
     Type.ATTACHMENT: lambda body: annotations.parse_attachment(body, 0),
     Type.NOTE: lambda body: annotations.from_json(body, type=str),
 }
+
+
+def _stands_alone(channel: Channel) -> bool:
+    """Whether what a segment repeats of it is one sample, which needs no other."""
+    return channel.latched and channel.encoding not in VIDEO
+
+
+def _found(losses: Sequence[Loss], time_ns: int) -> None:
+    """Takes what a later segment has repeated off the loss that it was part of."""
+    for loss in reversed(losses):
+        if loss.count and loss.start_ns <= time_ns <= loss.end_ns:
+            loss.count -= 1
+            return
 
 
 def _channel(survey: Survey, number: int) -> Channel:

@@ -15,10 +15,12 @@ from google.protobuf.message import DecodeError
 
 from sensorloop.batch import SIZE, Batch
 from sensorloop.channel import CLOCKS, Channel
+from sensorloop.encodings import VIDEO
 from sensorloop.errors import DamagedError, LimitError, NotFoundError
 from sensorloop.rec import format as rec
 from sensorloop.rec import index, samples_block
 from sensorloop.rec.annotations import from_json
+from sensorloop.rec.clocks import Reading, latched_clocks
 from sensorloop.rec.codec import Opener
 from sensorloop.rec.format import ENTRY, NO_CHANNEL, Block, Type
 from sensorloop.rec.index import Entries, Mask
@@ -82,8 +84,8 @@ class Segment:
         self.summary: Entries = np.zeros(0, ENTRY)
         self.tail: Entries = np.zeros(0, ENTRY)
         self.channels: dict[int, Channel] = {}
-        self.clocks: dict[str, tuple[int, int]] = {}
-        """A time on each clock, and the host's time then."""
+        self.clocks: dict[str, Reading] = {}
+        self.latched_clocks: set[str] = set()
         if self.header:
             self.opener = Opener(path, self.header, key)
             if not self._read_summary():
@@ -112,6 +114,14 @@ class Segment:
         with self._reading(offset):
             block = self._block(offset, Type.SAMPLES)
             return parse_samples(block, self.channels[block.channel], self.opener)
+
+    def latched(self) -> Iterator[Batch]:
+        """A copy of each latched channel's last sample."""
+        numbers = [n for n, c in self.channels.items() if c.latched and c.encoding not in VIDEO]
+        found = self.entries(lambda e: (e["type"] == Type.SAMPLES) & np.isin(e["channel"], numbers))
+        for offset in sorted(dict(found[["channel", "offset"]].tolist()).values()):
+            last = self.batch(offset).take(slice(-1, None)).repacked()
+            yield last._replace(data=memoryview(bytes(last.data)))
 
     def annotations(self, kind: Type, parse: Callable[[memoryview, int], T]) -> Iterator[T]:
         """What `parse` makes of the content and the timestamp of each MARK or ATTACHMENT."""
@@ -229,6 +239,7 @@ class Segment:
         numbers = set(self.summary["channel"][of_channels].tolist()) - {NO_CHANNEL}
         if unknown := numbers - self.channels.keys():
             raise DamagedError(f"{self.path} is damaged: channel {min(unknown)} is not described")
+        self.latched_clocks = latched_clocks(self.channels[number] for number in numbers)
         clocks = {self.channels[number].clock for number in numbers}
         if damage and not clocks <= self.clocks.keys():
             raise damage

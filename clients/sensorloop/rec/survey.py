@@ -11,7 +11,7 @@ import numpy as np
 from sensorloop.channel import Channel
 from sensorloop.errors import DamagedError, Error, InvalidError
 from sensorloop.rec import format as rec
-from sensorloop.rec.file_builder import Reading
+from sensorloop.rec.clocks import Reading, latched_clocks
 from sensorloop.rec.format import ENTRY, Block, Entry, Header, Type
 from sensorloop.rec.mapped import map_file, read_header
 from sensorloop.rec.scan import Unsound, marker_at, scan
@@ -40,20 +40,29 @@ class Survey:
         """Why nothing at all can be made of it."""
         self.header = self._read_header(file)
         self._recent: set[int] = set()
+        self._sampled: set[int] = set()
         start = self.header.blocks_start if self.header else self.size
         progress(start)
         for found in scan(file, self.header.file_id if self.header else b"", start):
             if isinstance(found, Block):
-                # One that is malformed is as good as none, and has a second copy or a gap.
-                with suppress(*MALFORMED):
-                    self._take(found)
+                self._take(memoryview(file), found)
             elif not found.excused:
                 self.unsound.append(found)
             self.closed = isinstance(found, Block) and found.type == Type.END
             progress(found.end - start)
             start = found.end
+        if self.unsound:
+            self.offsets = array("q", sorted(self.offsets))
+        self.latched_clocks = latched_clocks(
+            channel for number, channel in self.channels.items() if number in self._sampled
+        )
 
-    def _take(self, block: Block) -> None:
+    def _take(self, file: memoryview, block: Block) -> None:
+        # One that is malformed is as good as none, and has a second copy or a gap.
+        with suppress(*MALFORMED):
+            self._parse(file, block)
+
+    def _parse(self, file: memoryview, block: Block) -> None:
         self._recent.add(block.offset)
         self.encrypted |= bool(block.flags & rec.BlockFlag.ENCRYPTED)
         if block.type == Type.CHANNEL:
@@ -64,12 +73,19 @@ class Survey:
         elif block.type == Type.INDEX:
             (previous,) = rec.U64.unpack_from(block.body)
             entries = np.frombuffer(block.body, ENTRY, offset=rec.U64.size).tolist()
-            self.lost |= {Entry._make(entry) for entry in entries if entry[0] not in self._recent}
+            for entry in (Entry._make(row) for row in entries if row[0] not in self._recent):
+                # After damage a scan may go on at the next marker, past blocks that are sound.
+                passed = entry.offset < block.offset and rec.read_block(file, entry.offset)
+                if passed and passed.type not in rec.STRUCTURE:
+                    self._take(file, passed)
+                else:
+                    self.lost.add(entry)
             self.indexed.append(range(previous, block.offset))
             # After a crash, the next index may list the same blocks again.
             self._recent = {offset for offset in self._recent if offset > previous}
         elif block.type not in rec.STRUCTURE:
             self.offsets.append(block.offset)
+            self._sampled.add(block.channel)
 
     def _read_header(self, file: mmap.mmap) -> Header | None:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sensorloop.batch import COLUMNS, FLAGS, MISSED, TIME, Batch
+from sensorloop.batch import COLUMNS, FLAGS, MISSED, PUBLISH, SEQUENCE, TIME, Batch
 from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.rec.file_builder import FileBuilder
@@ -62,6 +62,20 @@ class Track:
             self._write(batch, file)
         return len(self._waiting) - before
 
+    def go_on_from(self, earlier: Batch, batch: Batch, file: FileBuilder) -> Batch:
+        """The channel's first batch, less the `earlier` writer's latched sample, which is carried.
+
+        The bus gives that once more to a recorder that has been started again.
+        """
+        first = batch.take(slice(1)).repacked()
+        if _identity(first) != _identity(earlier):
+            return batch
+        first.rows[0, POSITION] = position = earlier.rows.item(POSITION)
+        self._position, self.last_time_ns = position + 1, first.rows.item(TIME)
+        self._remember(first)
+        file.samples(first, carried=True)
+        return batch.take(slice(1, None)).repacked()
+
     def write_waiting(self, file: FileBuilder) -> None:
         if self._waiting:
             batch, self._waiting = self._waiting.batch(self.channel), _Gathered()
@@ -96,3 +110,7 @@ class Track:
             self._carried = _Gathered()
         elif self._carried:
             self._carried.add(batch)
+
+
+def _identity(sample: Batch) -> tuple[object, ...]:
+    return sample.channel, sample.rows[0, [SEQUENCE, TIME, PUBLISH]].tolist(), sample.payloads()

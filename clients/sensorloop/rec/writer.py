@@ -69,7 +69,9 @@ class Writer(Sink):
             seal, compress, checked_key(key), segment_bytes, segment_seconds, min_free_bytes
         )
         first, last = prepare(self.path, plan, overwrite, append)
-        self._files = Files(self.path, plan, first._replace(sync_source=sync_source), on_segment)
+        first = first._replace(sync_source=sync_source)
+        # The program may be in another folder by the next segment.
+        self._files = Files(self.path.absolute(), plan, first, on_segment)
         self._content = Content(self._files, plan.segmented, sync_source)
         self._segmented = plan.segmented
         self._shield, self._pid = Shield(), os.getpid()
@@ -223,7 +225,11 @@ class Writer(Sink):
 
     def _store(self, batches: Sequence[Batch]) -> None:
         if batches := [batch for batch in batches if len(batch.rows)]:
-            self._content.store(batches, may_rotate=not self._error)
+            try:
+                self._content.store(batches, may_rotate=not self._error)
+            except Error as error:
+                # Their sends may have returned long ago, so whatever costs samples is the end.
+                raise StorageError(str(error)) from error
             if self.eager:
                 # The first sample goes out at once, so that the file opens from then on.
                 self.eager = False
