@@ -9,6 +9,7 @@ from sensorloop.errors import InvalidError
 from sensorloop.rec import annotations
 from sensorloop.rec.annotations import ANY_CONTENT
 from sensorloop.rec.keys import load_key
+from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.recording import Recording
 from sensorloop.rec.writer import Writer
 from sensorloop.v1 import recorder_pb2 as pb
@@ -40,6 +41,8 @@ def amend(folder: Path, added: pb.Annotations) -> None:
     with Recording(folder) as recording:
         encrypted = [s for s in recording.segments if s.header and s.header.encrypted]
         annotations.changed_tags(recording.tags, _tag_changes(added))
+        if (last := recording.segments[-1].path) not in numbered_segments(folder):
+            raise InvalidError(f"no segment can follow {last}; give it a name such as 000000.rec")
     key = None
     if encrypted:
         encrypted[-1].opener.check_key()

@@ -3,9 +3,11 @@
 import logging
 import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Container, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from sensorloop.errors import ConflictError, Error, InvalidError, NotFoundError, file_errors
@@ -21,6 +23,8 @@ from sensorloop.v1 import recorder_pb2 as pb
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
+# An empty file of this name says that a ring has written the folder's segments, and may drop them.
+RING_LABEL = "ring"
 # No recording's name starts so.
 _DISCARDED = ".discarded-"
 
@@ -84,14 +88,14 @@ class Library:
 
     def chunks(self, name: str) -> Iterator[pb.DownloadRecordingResponse]:
         """The files as far as they go now."""
-        with file_errors(name):
-            sizes = {path: path.stat().st_size for path in segment_paths(self.folder(name))}
-        total = sum(sizes.values())
-        for path, left in sizes.items():
-            with file_errors(path), path.open("rb", buffering=0) as file:
-                while data := file.read(min(left, CHUNK_BYTES)):
-                    left -= len(data)
-                    yield pb.DownloadRecordingResponse(file=path.name, data=data, total_bytes=total)
+        with file_errors(name), self._held(self.folder(name)) as folder:
+            sizes = {path: path.stat().st_size for path in segment_paths(folder)}
+            chunk = partial(pb.DownloadRecordingResponse, total_bytes=sum(sizes.values()))
+            for path, left in sizes.items():
+                with file_errors(path), path.open("rb", buffering=0) as file:
+                    while data := file.read(min(left, CHUNK_BYTES)):
+                        left -= len(data)
+                        yield chunk(file=path.name, data=data)
 
     def discard(self, name: str) -> Path:
         """Takes a recording out of the library at one stroke. `purge` then frees its space."""
@@ -110,6 +114,19 @@ class Library:
         for name in self.names():
             with suppress(Error):
                 yield from close_unfinished(self.folder(name))
+
+    @contextmanager
+    def _held(self, folder: Path) -> Iterator[Path]:
+        """A folder of the same segments, from which no ring drops any."""
+        if not (folder / RING_LABEL).exists():
+            yield folder
+            return
+        paths = segment_paths(folder)
+        with tempfile.TemporaryDirectory(prefix=_DISCARDED, dir=self.root) as links:
+            with suppress(FileNotFoundError):
+                for path in reversed(paths):
+                    Path(links, path.name).hardlink_to(path)
+            yield Path(links)
 
     def _brief(self, name: str, opened: bool) -> tuple[object, pb.RecordingInfo]:
         folder = self.root / name

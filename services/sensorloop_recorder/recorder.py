@@ -55,7 +55,27 @@ class Recorder:
     def begin_retention(self) -> None:
         """For when the jobs have been resumed, whose recordings until then look finished."""
         if self._config.retention != RetentionConfig():
-            self._repeat(RETENTION_SECONDS, self._retain)
+            self._repeat(RETENTION_SECONDS, self.retain)
+
+    def retain(self) -> None:
+        """Deletes the recordings that break a limit of the retention."""
+        # XFS and btrfs show freed space only later, and so it is counted here.
+        expected, _ = self._space()
+        sizes: dict[str, int] = {}
+
+        def choose() -> tuple[str, str] | None:
+            # Opening one that is being written would read its last blocks back from the disk.
+            recordings = self.library.briefs(unopened=self._active())
+            sizes.update((recording.name, recording.size) for recording in recordings)
+            ends = [self.library.written_ns(recording.name) for recording in recordings]
+            limits, free = self._config.retention, max(self._space()[0], expected)
+            return retention.next_to_go(recordings, ends, limits, time.time_ns(), free)
+
+        while not self.stopping and (choice := choose()):
+            # It may be marked at this very moment.
+            if self.delete(choice[0], still=lambda: choose() == choice):
+                expected += sizes[choice[0]]
+                log.info("retention took %s: %s", *choice)
 
     def open(self, name: str, settings: pb.RecordJob, resume: bool = False) -> Session:
         """Whoever opens a session has to `finish` it."""
@@ -209,19 +229,6 @@ class Recorder:
         seal = self._sealer.add(path)
         seal.add_done_callback(report)
         return seal
-
-    def _retain(self) -> None:
-        def choose() -> tuple[str, str] | None:
-            # Opening one that is being written would read its last blocks back from the disk.
-            recordings = self.library.briefs(unopened=self._active())
-            ends = [self.library.written_ns(recording.name) for recording in recordings]
-            limits, (free, _) = self._config.retention, self._space()
-            return retention.next_to_go(recordings, ends, limits, time.time_ns(), free)
-
-        while not self.stopping and (choice := choose()):
-            # It may be marked at this very moment.
-            if self.delete(choice[0], still=lambda: choose() == choice):
-                log.info("retention took %s: %s", *choice)
 
     def _repeat(self, seconds: float, work: Callable[[], object]) -> None:
         def run() -> None:

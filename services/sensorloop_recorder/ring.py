@@ -21,7 +21,7 @@ from sensorloop.rec.disk import sync_folder
 from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.seal import Sealer
 from sensorloop.v1.recorder_pb2 import RecordJob
-from sensorloop_recorder.library import Library
+from sensorloop_recorder.library import RING_LABEL, Library
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,12 @@ class Ring:
     ) -> None:
         if len(folder.name) > MAX_NAME_LENGTH:
             raise InvalidError(f"a ring's name has at most {MAX_NAME_LENGTH} characters")
+        earlier = numbered_segments(folder)
+        if earlier and not (folder / RING_LABEL).exists():
+            raise ConflictError(
+                f"there is a recording {folder.name!r} already, which is no ring; "
+                "give the ring another name"
+            )
         _check_links(folder)
         self._name, self._settings = folder.name, settings
         self._library, self._sealer = library, sealer
@@ -74,7 +80,7 @@ class Ring:
         closed: Future[None] = Future()
         closed.set_result(None)
         now = time.monotonic()
-        self._segments = deque(_Segment(path, closed, now) for path in numbered_segments(folder))
+        self._segments = deque(_Segment(path, closed, now) for path in earlier)
 
     @property
     def saving(self) -> set[str]:
@@ -91,6 +97,9 @@ class Ring:
         with self._lock:
             if self._segments:
                 self._segments[-1].ended_at = min(self._segments[-1].ended_at, time.monotonic())
+            else:
+                with file_errors(path.parent):
+                    path.with_name(RING_LABEL).touch()
             segment = _Segment(path, closed)
             if self._event:
                 _link(self._event, [segment])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sensorloop.batch import PUBLISH, SEQUENCE, TIME, Batch
 from sensorloop.channel import as_patterns, matches
-from sensorloop.errors import Error, InvalidError
+from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.rec import annotations
 from sensorloop.rec.describe import as_dict
 from sensorloop.rec.keys import load_key
@@ -21,7 +21,7 @@ from sensorloop.v1 import recorder_pb2 as pb
 from sensorloop_recorder import annotating, ring
 from sensorloop_recorder.channel_clocks import ChannelClocks
 from sensorloop_recorder.host_clock import HostClockMonitor
-from sensorloop_recorder.library import Library
+from sensorloop_recorder.library import RING_LABEL, Library
 from sensorloop_runtime.config import RecorderConfig
 
 DEFAULT_SEGMENT_GB = 16.0
@@ -59,6 +59,9 @@ class Session:
         self.ring = None
         if settings.HasField("ring"):
             self.ring = ring.Ring(folder, settings.ring, shared.library, shared.sealer)
+        else:
+            with file_errors(folder):
+                (folder / RING_LABEL).unlink(missing_ok=True)
         self.writer = Writer(
             folder,
             # Most of a ring is dropped, and so only what it saves is sealed.

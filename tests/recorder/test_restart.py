@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,8 @@ from sensorloop import Recording, Writer
 from sensorloop.rec.verify import verify
 from sensorloop.v1.job_pb2 import JOB_STATE_FAILED
 from sensorloop.v1.recorder_pb2 import RecordingInfo
-from sensorloop_recorder import retention
-from sensorloop_runtime.config import RetentionConfig
+from sensorloop_recorder import recorder, retention
+from sensorloop_runtime.config import RecorderConfig, RetentionConfig
 from tests.processes import PATIENCE, eventually, python
 from tests.recorder.service import Service
 
@@ -159,3 +160,29 @@ def test_real_time_and_locked_memory_are_had_or_refused_with_their_cure():
     assert cpus == "recorder.cpus: this host has no CPU 60000"
     assert memory == "True" or memory.endswith("CAP_IPC_LOCK or `ulimit -l unlimited`")
     assert priority == "True" or priority.endswith("CAP_SYS_NICE or `ulimit -r 3`")
+
+
+def test_retention_takes_no_more_than_it_needs_where_space_comes_back_late(tmp_path, monkeypatch):
+    (tmp_path / "recordings").mkdir()
+    for name in "abcd":
+        with Writer(tmp_path / "recordings" / name, segment_seconds=60) as out:
+            out.channel("a", encoding="raw").send(bytes(1_000_000), time_ns=0)
+    monkeypatch.setattr(recorder, "spare_bytes", lambda *_: (10**9 - 1_500_000, 0))
+    config = RecorderConfig(retention={"keep_free_gb": 1})
+    with closing(recorder.Recorder(tmp_path, config)) as running:
+        running.retain()
+        assert running.library.names() == ["c", "d"]
+
+
+def test_a_restart_does_not_store_a_latched_sample_twice(bus, client, tmp_path):
+    calibration = client.publisher("calibration", encoding="raw", latched=True)
+    calibration.send(b"K", time_ns=0)
+    calibration.flush()
+    with Service(bus, tmp_path) as service:
+        client.recordings.start("drive", "calibration")
+        service.stop()
+        service.start()
+        client.recordings.stop("drive")
+    calibration.close(unlatch=True)
+    for path in service.recordings / "drive", service.recordings / "drive" / "000001.rec":
+        assert [bytes(sample.payload) for sample in Recording(path).samples()] == [b"K"]

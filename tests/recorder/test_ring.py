@@ -1,9 +1,13 @@
 import time
+from contextlib import closing, suppress
 
 import pytest
 
-from sensorloop import Flag, Recording
+from sensorloop import ConflictError, Flag, NotFoundError, Recording
 from sensorloop.rec.verify import verify
+from sensorloop.v1.recorder_pb2 import RecordJob
+from sensorloop_recorder.recorder import Recorder
+from sensorloop_runtime.config import RecorderConfig
 from tests.processes import eventually
 from tests.rec.drives import GOP, picture_number, video
 
@@ -93,3 +97,37 @@ def test_with_no_time_after_it_an_event_still_has_all_that_was_published_before(
     eventually(finished(client, name))
     assert client.recordings.describe(name).samples == 100
     client.recordings.stop("now")
+
+
+@pytest.fixture
+def recorder(tmp_path):
+    """In this process."""
+    with closing(Recorder(tmp_path, RecorderConfig())) as running:
+        yield running
+
+
+def test_a_job_that_has_become_a_ring_does_not_drop_what_it_recorded_before(recorder):
+    plain, ring = RecordJob(), RecordJob(ring={"before_seconds": 0.01})
+    for settings in ring, ring, plain:
+        recorder.finish(recorder.open("drive", settings, resume=True))
+    with pytest.raises(ConflictError, match="'drive' already, which is no ring"):
+        recorder.finish(recorder.open("drive", ring, resume=True))
+    assert (recorder.library.folder("drive") / "000002.rec").exists()
+
+
+def test_a_download_of_a_ring_gets_the_segments_that_it_drops_meanwhile(recorder):
+    session = recorder.open("ring", RecordJob(ring={"before_seconds": 600}))
+    try:
+        for _ in range(2):
+            session.writer.rotate()
+        session.writer.flush()
+        chunks = recorder.library.chunks("ring")
+        first = next(chunks)
+        (recorder.library.folder("ring") / "000001.rec").rename(away := recorder.library.root / "x")
+        rest = list(chunks)
+        away.rename(recorder.library.folder("ring") / "000001.rec")
+    finally:
+        with suppress(NotFoundError):
+            recorder.finish(session)
+    assert [chunk.file for chunk in (first, *rest)] == [f"00000{n}.rec" for n in range(3)]
+    assert [path.name for path in recorder.library.root.iterdir()] == ["ring"]
