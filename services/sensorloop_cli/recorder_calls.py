@@ -8,6 +8,8 @@ import sensorloop
 from sensorloop.errors import ConflictError, file_errors
 from sensorloop.rec.annotations import MAX_ATTACHED_BYTES
 from sensorloop.rec.describe import as_dict
+from sensorloop.rec.disk import sync_folder
+from sensorloop.rec.mapped import numbered_segments, rec_files
 from sensorloop_cli import recording_report as report
 from sensorloop_cli.files import drafted
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
@@ -46,9 +48,13 @@ def download(address: str | None, name: str, out: Path | None, force: bool) -> N
             loop.recordings.describe(name)
         out = out or Path(name)
         with file_errors(out):
-            old = set(out.glob("*.rec"))
+            old = set(rec_files(out) if out.is_dir() else ())
+            if old and (others := old.difference(numbered_segments(out))):
+                raise ConflictError(
+                    f"{out} holds another recording, {min(others).name}; name a new folder"
+                )
             if out.is_file() or (old and not force):
-                cure = "it is a file" if out.is_file() else "--force replaces its .rec files"
+                cure = "it is a file" if out.is_file() else "--force replaces its segments"
                 raise ConflictError(f"{out} exists already; {cure}")
         with drafted(out, force) as scratch, progress(name, sizes.get(name)) as advance:
             files = list(loop.recordings.download(name, scratch / name, advance).iterdir())
@@ -58,6 +64,7 @@ def download(address: str | None, name: str, out: Path | None, force: bool) -> N
     with file_errors(out):
         for stale in old - {out / file.name for file in files}:
             stale.unlink()
+        sync_folder(out)
     print(printable(str(out)))
 
 

@@ -161,3 +161,11 @@ def test_tags_as_people_type_them(tmp_path):
     config.write_text("jobs: [{name: a, record: {tags: {version: 1.10}}}]")
     with pytest.raises(sensorloop.InvalidError, match="'version' is text; put its value in quotes"):
         load_settings(config)
+
+
+def test_a_download_never_removes_recordings_that_it_does_not_replace(client, service, source):
+    client.recordings.writer("beside").close()
+    for force in "", "--force":
+        refused(f"recordings download beside -o . {force}", r"another recording, a\.rec")
+    assert list(source.parent.glob("*.rec")) == [source]
+    assert (service.recordings / "beside").is_dir()

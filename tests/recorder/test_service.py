@@ -252,3 +252,21 @@ def test_a_clock_that_drifts_is_flagged_in_the_file_the_status_and_the_metrics(
         ("good", 0, False, 2),
     ]
     assert seen["sensorloop_host_clock_sync", health.host.sync_source] == 1
+
+
+def test_what_is_over_a_limit_does_not_end_a_recording_without_the_bus(client):
+    with client.recordings.writer("limits", tags={str(n): "" for n in range(256)}) as out:
+        out.attach("first", bytes(1000))
+        for excess in lambda: out.tag({"more": ""}), lambda: out.attach("b", bytes(2**26 - 1000)):
+            with pytest.raises(sensorloop.LimitError):
+                excess()
+        out.channel("a", encoding="raw").send(b"", time_ns=0)
+    assert client.recordings.describe("limits").samples == 1
+
+
+def test_a_tag_that_a_file_of_another_name_would_hide_is_refused(client, service):
+    (folder := service.recordings / "copied-in").mkdir()
+    with Writer(folder / "drive.rec") as out:
+        out.tag({"car": "7"})
+    with pytest.raises(sensorloop.InvalidError, match=r"drive\.rec.*000000\.rec"):
+        client.recordings.tag("copied-in", {"keep": ""})

@@ -14,6 +14,7 @@ from sensorloop.bus.remote_writer import RemoteWriter, attached, marked, tagged
 from sensorloop.channel import as_patterns
 from sensorloop.errors import ConflictError, InvalidError, file_errors
 from sensorloop.job import checked_job_name, parse
+from sensorloop.rec.disk import sync_folder
 from sensorloop.v1 import recorder_pb2 as pb
 from sensorloop.v1.job_pb2 import JobStatus
 from sensorloop.v1.recorder_pb2_grpc import RecorderServiceStub
@@ -73,7 +74,9 @@ class Recordings:
                         out.flush()
                         # The original may well be deleted next.
                         os.fsync(out.fileno())
-                return draft.rename(target)
+                sync_folder(draft)
+                sync_folder(draft.rename(target).parent)
+                return target
 
     def delete(self, name: str) -> None:
         request = pb.DeleteRecordingRequest(name=_checked(name))

@@ -43,6 +43,8 @@ class RemoteWriter(Sink):
         # For each request that has no answer yet, the credit that it has taken.
         self._debts: deque[Sequence[tuple[Sender, int]]] = deque()
         self._sent = self._handled = 0
+        # Their limits are kept here, since a request that the service refuses ends the call.
+        self._tags, self._attached_bytes = dict(settings.tags), 0
         self._error: Error | None = None
         self._closed, self._pid = False, os.getpid()
         self._channel = endpoint.dial("recorder")
@@ -68,10 +70,18 @@ class RemoteWriter(Sink):
         self._ask(pb.RecordRequest(annotations=marked(name, host_time_ns, details)))
 
     def tag(self, tags: Mapping[str, str | None]) -> None:
-        self._ask(pb.RecordRequest(annotations=tagged(tags)))
+        request = pb.RecordRequest(annotations=tagged(tags))
+        with self.lock:
+            self._tags = annotations.changed_tags(self._tags, tags)
+            self._exchange(request)
 
     def attach(self, name: str, content: bytes, media_type: str = "") -> None:
-        self._ask(pb.RecordRequest(annotations=attached(name, content, media_type)))
+        request = pb.RecordRequest(annotations=attached(name, content, media_type))
+        head = annotations.attachment_body(name, media_type or annotations.ANY_CONTENT, b"")
+        with self.lock:
+            size = self._attached_bytes + len(head) + memoryview(content).nbytes
+            self._attached_bytes = annotations.checked_total(size)
+            self._exchange(request)
 
     def flush(self) -> None:
         """Returns when all that was sent is on the disk."""
