@@ -1,23 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 STUBS ?= clients
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-gpu lint protos check-protos proto-baseline bench
+.PHONY: install demo test test-slow test-gpu lint protos check-protos proto-baseline bench
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[can,devices,dev,bench]'
+	$(BIN)/python -m compileall -q clients services
 	touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/sensorloop demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gpu]'

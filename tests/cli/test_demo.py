@@ -33,6 +33,7 @@ def test_the_demo_leaves_a_sound_recording_and_a_picture(tmp_path):
     assert "--force" in failure("demo", "--out", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_demo_runs_on_real_footage_and_a_real_trace(real_data, tmp_path):
     masks = real_data / "driving" / "comma10k" / "masks"
     report = passed(

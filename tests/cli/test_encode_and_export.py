@@ -63,6 +63,7 @@ def test_labels_come_back_as_the_same_pictures(folder, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+@pytest.mark.slow
 def test_depth_stays_exact_through_pictures_of_its_own_type(tmp_path, dtype):
     depth = (noise((9, 11), np.uint16) * (1 if dtype is np.uint16 else 0.001)).astype(dtype)
     cv2.imwrite(str(tmp_path / "d.tiff"), depth)
@@ -113,6 +114,7 @@ def test_a_failure_half_way_is_one_line_and_leaves_nothing(folder, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
+@pytest.mark.slow
 def test_real_footage_and_real_labels(real_data, tmp_path):
     video, masks = (
         real_data / "driving" / "highway.mp4",

@@ -135,6 +135,7 @@ def test_a_plot_can_be_a_video():
         assert [round(each.time, 3) for each in video.decode(video=0)] == [0, 0.05, 0.1, 0.15]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_traces_length(files):
     def peak(count):
         frames = [frame(HOST, car(100 + n // 3, 20), time_ns=n * 10**8) for n in range(count)]
@@ -158,6 +159,7 @@ def test_the_documented_rig_and_model_run(files):
     assert next(open_trace("o.mcap", [SensorData], "own/SensorData").messages()).moving_object
 
 
+@pytest.mark.slow
 def test_every_real_trace_is_sensed_with_no_options(real_data):
     paths = [path for path in (real_data / "osi").iterdir() if "datagrams" not in path.name]
     assert len(paths) == 10

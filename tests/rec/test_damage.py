@@ -172,6 +172,7 @@ def recovered(path):
 
 @settings(max_examples=120)
 @given(st.data())
+@pytest.mark.slow
 def test_any_damage_gives_right_samples_or_our_errors_and_recover_a_sound_file(
     packed, stored, data
 ):
@@ -194,6 +195,7 @@ def test_any_damage_gives_right_samples_or_our_errors_and_recover_a_sound_file(
 
 @settings(max_examples=100)
 @given(st.data())
+@pytest.mark.slow
 def test_malformed_packed_blocks_with_right_checksums_give_our_errors_only(packed, stored, data):
     blocks = [b for b in spec_reader.blocks(packed) if b[2] in (1, 5, 6, 7)]
     offset, *_, body = data.draw(st.sampled_from(blocks))

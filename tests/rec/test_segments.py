@@ -67,6 +67,17 @@ def test_a_seek_starts_with_the_calibration_and_a_picture_that_decodes(path, key
         assert next(rec.samples(start_ns=29 * MS, latched=False)).channel == "camera"
 
 
+def test_recover_tells_of_a_wrong_seal(path):
+    with Writer(path) as out:
+        drive(out)
+    assert recover(path, path.with_name("a.rec")).damage == []
+    with path.open("r+b") as file:
+        file.seek(40)
+        file.write(bytes(8))
+    (problem,) = recover(path, path.with_name("b.rec")).damage
+    assert "seal is not" in problem.message
+
+
 def test_segments_end_at_their_size(path):
     with Writer(path, segment_bytes=1_000_000) as out:
         camera, imu = (out.channel(name, encoding="raw") for name in ("camera", "imu"))
@@ -191,6 +202,14 @@ def test_a_writer_stays_in_its_folder_when_the_program_leaves_it(path, monkeypat
         monkeypatch.chdir(path)
         drive(out, lambda n: n == 20 and out.rotate())
     assert verify(path).samples == 81
+
+
+@pytest.mark.parametrize(("lost", "message"), [(0, "before it are missing"), (-1, "is followed")])
+def test_a_copy_that_lacks_its_first_or_last_segment_fails_verify(path, split, lost, message):
+    split.pop(lost).unlink()
+    (problem,) = verify(path).problems
+    assert message in problem.message
+    assert [verify(file).problems for file in split] == [[]] * 5
 
 
 def test_hidden_files_are_no_segments(path, key, split):

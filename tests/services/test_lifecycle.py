@@ -143,6 +143,7 @@ def test_everything_listens_on_loopback(up):
     assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_a_port_or_a_data_folder_in_use_is_one_clear_error(up, tmp_path):
     assert f"port {up.port} is in use" in failure("up", "--port", up.port, "--http-port", 0)
     assert f"port {up.port} is in use" in failure("serve", "bus", "--port", up.port)
@@ -166,6 +167,7 @@ def last_line_of_up(*options):
     return result.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_declared_jobs_start_together_and_go_on_like_any_other(tmp_path):
     (tmp_path / "data").mkdir()
     with Writer(tmp_path / "data" / "in.rec") as out:

@@ -57,12 +57,13 @@ class Blocks:
             self._flushed = self._out.size, self._out.sync()
         return self._flushed[1]
 
-    def finish(self) -> Future[None]:
+    def finish(self, neighbours: int = 0) -> Future[None]:
         self._index()
         summary = self._out.size
         self._block(Type.SUMMARY, [memoryview(self._summary)])
         self._pad_for(rec.END.size)
-        self._block(Type.END, [rec.END.pack(self._file_id, self._out.size, summary, self._crash)])
+        body = rec.END.pack(self._file_id, self._out.size, summary, self._crash)
+        self._block(Type.END, [body], time_ns=neighbours)
         return self._out.close()
 
     def _index(self) -> None:

@@ -114,7 +114,7 @@ class FileBuilder:
         self._begin()
         return self._blocks.flush()
 
-    def finish(self) -> Future[None]:
+    def finish(self, neighbours: int = 0) -> Future[None]:
         """Done when the file is closed. After an error of the disk, that is all it does."""
         if self.out.error:
             return self.out.close()
@@ -124,7 +124,7 @@ class FileBuilder:
             self._channel(number)
         for clock, reading in self.clocks.items():
             self._clock(clock, reading)
-        return self._blocks.finish()
+        return self._blocks.finish(neighbours)
 
     def _begin(self) -> None:
         self.out.check()

@@ -14,6 +14,7 @@ from pathlib import Path
 from sensorloop.errors import ConflictError, Error, InvalidError, StorageError, file_errors
 from sensorloop.rec.disk import Appender, Buffers, open_alone, remove_if_empty, sync_folder
 from sensorloop.rec.file_builder import FileBuilder, Identity
+from sensorloop.rec.format import Neighbour
 from sensorloop.rec.mapped import numbered_segments, rec_files, segment_path
 from sensorloop.rec.seal import Sealer
 from sensorloop.rec.segment import Segment
@@ -115,14 +116,14 @@ class Files:
         """If this raises, the current file is still open."""
         last, header = self.current, self.current.header
         self.current = self._open(Identity(sync_source, header.recording_id, header.segment + 1))
-        self._syncs.append((last.finish(), count))
+        self._syncs.append((self._finish(last, Neighbour.NEXT), count))
         self._earlier_bytes += last.out.size
 
     def flush(self, count: int) -> None:
         self._syncs.append((self.current.flush(), count))
 
     def finish(self, count: int, abandon_seal: bool = False) -> None:
-        self._syncs.append((self.current.finish(), count))
+        self._syncs.append((self._finish(self.current, 0), count))
         if self.sealer:
             self.sealer.close(abandon_seal)
 
@@ -134,6 +135,11 @@ class Files:
             while self._seals and _succeeded(self._seals[0]):
                 self._seals.popleft()
             return [done for done, _ in self._syncs.copy()] + list(self._seals.copy()) * seals
+
+    def _finish(self, file: FileBuilder, neighbours: int) -> Future[None]:
+        neighbours |= Neighbour.PREVIOUS if file.header.segment else 0
+        # A listener, such as a ring, keeps only some of the segments.
+        return file.finish(0 if self._listener else neighbours)
 
     def _open(self, identity: Identity) -> FileBuilder:
         plan = self._plan

@@ -75,6 +75,13 @@ class BlockFlag(enum.IntFlag):
     CARRIED = 8
 
 
+class Neighbour(enum.IntFlag):
+    """In an END block's timestamp: the segments without which a folder is incomplete."""
+
+    PREVIOUS = 1
+    NEXT = 2
+
+
 # The blocks that only give a file its structure, and have no entry in its index.
 STRUCTURE = (Type.INDEX, Type.SUMMARY, Type.MARKER, Type.PADDING, Type.END, Type.CRASH)
 

@@ -206,6 +206,9 @@ class _Salvage:
             known = any(start in part and end <= part.stop for part in survey.indexed)
             note = self._damage if known else self._uncounted
             note(survey.path, start, end, f"bytes {start} to {end} are damaged")
+        if survey.closed and not survey.unsound and survey.has_a_wrong_seal():
+            what = "its seal is not the SHA-256 of its content, although each block is sound"
+            self._damage(survey.path, rec.SEAL.start, rec.SEAL.stop, what)
         if not survey.closed:
             start = next((u.start for u in survey.unsound if u.end == survey.size), survey.size)
             what = f"it has no end, and is sound up to byte {start} of {survey.size}"

@@ -1,5 +1,6 @@
 """What is sound in a damaged file, found without trusting its header or its index."""
 
+import hashlib
 import mmap
 from array import array
 from collections.abc import Callable
@@ -56,6 +57,14 @@ class Survey:
         self.latched_clocks = latched_clocks(
             channel for number, channel in self.channels.items() if number in self._sampled
         )
+
+    def has_a_wrong_seal(self) -> bool:
+        if not (self.header and any(self.header.seal)):
+            return False
+        data = memoryview(map_file(self.path))
+        digest = hashlib.sha256(rec.without_seal(data[: rec.HEADER_BYTES]))
+        digest.update(data[rec.HEADER_BYTES :])
+        return digest.digest() != self.header.seal
 
     def _take(self, file: memoryview, block: Block) -> None:
         # One that is malformed is as good as none, and has a second copy or a gap.

@@ -11,7 +11,7 @@ import numpy as np
 from sensorloop.errors import DamagedError
 from sensorloop.rec import format as rec
 from sensorloop.rec import index
-from sensorloop.rec.format import Block, Header, Type
+from sensorloop.rec.format import Block, Header, Neighbour, Type
 from sensorloop.rec.mapped import as_path, map_file, read_header, segment_paths
 from sensorloop.rec.scan import Unsound, scan
 from sensorloop.rec.segment import Segment
@@ -45,13 +45,28 @@ def verify(
     """Tests each checksum, the index and the seal. `progress` is told each number of bytes done."""
     report = Report()
     last: dict[bytes, Header] = {}
+    # By recording: its latest segment, if that says that another follows.
+    unfinished: dict[bytes, Path] = {}
+
+    def missing(file: Path, what: str) -> None:
+        if as_path(path).is_dir():
+            report.problems.append(Problem(str(file), 0, 0, f"{file} {what}"))
+
     for file in segment_paths(as_path(path)):
-        if header := _FileCheck(file, report, progress).run(last):
-            if (before := last.get(header.recording_id)) and not header.follows(before):
-                expected = before.segment + 1
-                message = f"{file} is segment {header.segment}, where {expected} should be"
-                report.problems.append(Problem(str(file), 0, 0, message))
-            last[header.recording_id] = header
+        check = _FileCheck(file, report, progress)
+        if not (header := check.run(last)):
+            continue
+        before = last.get(header.recording_id)
+        if before and not header.follows(before):
+            missing(file, f"is segment {header.segment}, where {before.segment + 1} should be")
+        elif not before and check.neighbours & Neighbour.PREVIOUS:
+            missing(file, f"is segment {header.segment}, and those before it are missing")
+        last[header.recording_id] = header
+        unfinished.pop(header.recording_id, None)
+        if check.neighbours & Neighbour.NEXT:
+            unfinished[header.recording_id] = file
+    for file in unfinished.values():
+        missing(file, "is followed by a segment that is missing")
     return report
 
 
@@ -63,6 +78,7 @@ class _FileCheck:
         self._entries = bytearray()
         self._closed = self._continues = False
         self._sound = True
+        self.neighbours = 0
 
     def run(self, last: dict[bytes, Header]) -> Header | None:
         """`last` has the latest segment of each recording so far."""
@@ -111,6 +127,7 @@ class _FileCheck:
             self._problem(found.start, found.end, f"bytes {found.start} to {found.end} {what}")
             return
         self._closed = found.type == Type.END
+        self.neighbours = found.time_ns if self._closed else 0
         self._report.crashed |= found.type == Type.CRASH
         if found.type in rec.STRUCTURE:
             return
