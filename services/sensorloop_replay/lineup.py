@@ -12,6 +12,7 @@ from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
 from sensorloop_replay.faults.injector import Injector
 from sensorloop_replay.read_ahead import ReadAhead
 from sensorloop_replay.score import Score
+from sensorloop_replay.timeline import Timeline
 
 TIMESTAMPS = ("recorded", "scaled", "now")
 
@@ -26,13 +27,14 @@ class Lineup:
     """The order of its cues does not depend on how many are taken at a time."""
 
     def __init__(
-        self, injector: Injector, clock: ReplayClock, timestamps: str, start_ns: int
+        self, timeline: Timeline, injector: Injector, clock: ReplayClock, timestamps: str
     ) -> None:
-        self.position_ns = start_ns
+        self.position_ns = timeline.start_ns
         self.lap = self.skipped_ns = 0
         self.has_moved = False
         """Whether there has been a seek. Until then it also plays what is stamped too early."""
-        self._injector, self._clock, self._timestamps = injector, clock, timestamps
+        self._timeline, self._injector = timeline, injector
+        self._clock, self._timestamps = clock, timestamps
         self._score: Score | None = None
         # Fixed, or a step of the host's clock would send times backwards.
         self._to_wall_ns = time.time_ns() - clock.now()
@@ -77,6 +79,7 @@ class Lineup:
         room = max(0, most - self._delayed.count_until(ELAPSED, horizon_ns))
         count = min(room, head.count_until(ELAPSED, until_ns))
         cues, self._unread = head[:count], head[count:]
+        recorded_ns = cues.rows[:, TIME] - self._timeline.lap_ns(self.lap)
         if cues:
             self.position_ns = max(self.position_ns, cues.rows.item(-1, POSITION))
             self._restamp(cues)
@@ -84,11 +87,12 @@ class Lineup:
             return cues
         cues.rows[:, RANK] = np.arange(self._ranks, self._ranks + count)
         self._ranks += count
-        parts = [self._delayed, *self._injector.apply(cues)]
+        last_ns = cues.rows.item(-1, ELAPSED) if cues else 0
+        parts = [self._delayed, *self._injector.apply(cues, recorded_ns)]
         if head := self._head():
             until_ns = min(until_ns, head.rows.item(0, ELAPSED))
         else:
-            parts.append(self._injector.flush())
+            parts.append(self._injector.finish(last_ns, self._ranks - 1))
         cues = Cues.merged(parts, ELAPSED, RANK)
         count = min(most, cues.count_until(ELAPSED, until_ns))
         self._delayed = cues[count:]

@@ -47,9 +47,7 @@ class Replay:
         self._paused, self._begun = job.paused, False
         self._left_out: list[str] = []
         self._received: dict[str, Lateness] = {}
-        self._lineup = Lineup(
-            self._injector, self._clock, self._timestamps, self._timeline.start_ns
-        )
+        self._lineup = Lineup(self._timeline, self._injector, self._clock, self._timestamps)
         if job.HasField("progress"):
             self._lineup.lap = job.progress.lap
             self._lineup.seek(job.progress.position_ns)

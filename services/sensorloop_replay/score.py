@@ -102,7 +102,7 @@ class Score:
                 rows[(cues.owners == owner) & (rows[:, TIME] < start_ns), TIME] = start_ns
         steps = [timeline.sequence_steps.get(c.name, len(self._triggers)) for c in channels]
         rows[:, SEQUENCE] += lap * np.array(steps)[cues.owners]
-        rows[:, TIME] += lap * timeline.period_ns
+        rows[:, TIME] += timeline.lap_ns(lap)
 
     def _with_ticks(self, pages: Iterable[Page], clock: Channel, start_ns: int) -> Iterator[Page]:
         period_ns = round(1e9 / clock.rate_hz)
@@ -116,7 +116,7 @@ class Score:
                 following = cues.rows[cues.rows[:, ELAPSED].searchsorted(ticks[:, ELAPSED])]
                 positions = following[:, POSITION] - following[:, ELAPSED] + ticks[:, ELAPSED]
                 ticks[:, POSITION], ticks[:, SIZE] = positions, TICK.itemsize
-                ticks[:, TIME] = positions + (lap and lap * self._timeline.period_ns)
+                ticks[:, TIME] = positions + self._timeline.lap_ns(lap)
                 batch = Batch.packed(clock, ticks, memoryview(positions.astype("<i8").tobytes()))
                 number = max(number, stop)
                 count = cues.count_until(ELAPSED, number * period_ns, inclusive=False)

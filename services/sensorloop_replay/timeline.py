@@ -97,6 +97,10 @@ class Timeline:
                 first_ns = min([first_ns, *(times + shift).tolist()])
         return self.end_ns - first_ns
 
+    def lap_ns(self, lap: int) -> int:
+        """What has been added to all times in that lap."""
+        return lap and lap * self.period_ns
+
     @cached_property
     def sequence_steps(self) -> dict[str, int]:
         """What each lap adds to each channel's sequence numbers."""

@@ -1,8 +1,9 @@
 import secrets
 
+import numpy as np
 import pytest
 
-from sensorloop import Writer
+from sensorloop import Writer, layouts
 from tests.processes import Up
 from tests.replay.playing import MS, POINTS
 
@@ -36,3 +37,19 @@ def drive(up):
             if n % 20 == 0:
                 lidar.send(POINTS, time_ns=time_ns + 2 * MS)
     return "second.rec"
+
+
+@pytest.fixture(scope="session")
+def two_clocks(up):
+    """400 ms of two IMUs at 1 kHz, which arrive in turns. One's clock is 30 ms behind."""
+    with Writer(up.data / "clocks.rec") as out:
+        out.relate_clock("gps", 0, 0)
+        out.relate_clock("ptp", 10**12, 0)
+        imus = [
+            (out.channel(name, encoding="struct", dtype=layouts.IMU, clock=clock), zero_ns)
+            for name, clock, zero_ns in (("ahead", "gps", 30 * MS), ("behind", "ptp", 10**12))
+        ]
+        for n in range(400):
+            for imu, zero_ns in imus:
+                imu.send(np.zeros(1, layouts.IMU), time_ns=zero_ns + n * MS)
+    return "clocks.rec"

@@ -103,6 +103,29 @@ def test_a_reordered_sample_comes_just_after_the_next_and_none_is_lost(imu_with)
     assert flagged(samples) == [195, 197]
 
 
+def test_one_that_has_no_next_comes_last_at_any_pace_and_meets_the_later_faults(cluster, drive):
+    faults = [
+        {"channel": "lidar0", "type": "reorder", "start_s": 0.85},
+        {"channel": "lidar0", "type": "z_zero"},
+    ]
+    samples = played(cluster, drive, faults=faults)
+    assert (samples[-1].channel, samples[-1].sequence) == ("lidar0", 9)
+    assert not samples[-1].array()["z"].any()
+    for pace in {"rate": 10}, {"lockstep": True}:
+        assert essence(played(cluster, drive, faults=faults, **pace)) == essence(samples)
+
+
+def test_a_seed_strikes_the_same_samples_whichever_other_clocks_are_played(cluster, two_clocks):
+    spectrum = [{"hz": 50, "density": 1}, {"hz": 150, "density": 1}]
+    faults = [
+        {"channel": "behind", "type": "drop", "probability": 0.5},
+        {"channel": "behind", "type": "imu_noise", "spectrum": spectrum},
+    ]
+    alone = played(cluster, two_clocks, "behind", faults=faults, channels="behind")
+    assert 150 < len(alone) < 250
+    assert essence(played(cluster, two_clocks, "behind", faults=faults)) == essence(alone)
+
+
 def test_so_many_bits_are_flipped(imu_with):
     for sample in imu_with("bit_flip", bits=5, **WINDOW):
         difference = int.from_bytes(sample.payload) ^ int.from_bytes(b"%03d" % sample.sequence)
@@ -171,6 +194,7 @@ def test_what_is_still_delayed_at_a_stop_is_counted_as_lost(cluster, drive):
         ({"type": "delay", "delay_us": -1}, "from 0 to 60,000,000"),
         ({"type": "delay", "delay_us": "NaN"}, "not nan"),
         ({"type": "delay", "delay_ms": 1}, "no field named"),
+        ({"type": "drop", "id": 2**32 - 1}, "id is at most"),
         ({"type": "drop", "sigma": 1}, "no field sigma"),
         ({"type": "drop", "probability": 30}, "from 0 to 1"),
         ({"type": "drop", "start_s": 0.5, "end_s": 0.4}, "holds nothing"),

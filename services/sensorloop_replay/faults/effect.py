@@ -10,19 +10,20 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import FLAGS, OFFSET, SEQUENCE, SIZE, Batch, Ints
+from sensorloop.batch import COLUMNS, FLAGS, OFFSET, SEQUENCE, SIZE, Batch, Ints
 from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.rec.recording import Recording
 from sensorloop.sample import Flag
 from sensorloop.v1.replay_pb2 import Fault
-from sensorloop_replay.cues import POSITION
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Keys = NDArray[np.uint64]
 
 INJECTED = int(Flag.INJECTED)
+RECORDED = COLUMNS
+"""A further column while faults have a sample: its time in the recording, on its own clock."""
 # A body is somewhere on Earth, and slower than sound.
 MAX_POSITION, MAX_SIZE, MAX_SPEED = 1e8, 1e3, 1e3
 
@@ -45,8 +46,8 @@ class Strike(NamedTuple):
 
 
 def keys_of(seed: int, rows: Ints) -> Keys:
-    positions, sequences = (rows[:, column].astype(np.uint64) for column in (POSITION, SEQUENCE))
-    return scrambled(scrambled(positions ^ np.uint64(seed)) ^ sequences)
+    times, sequences = (rows[:, column].astype(np.uint64) for column in (RECORDED, SEQUENCE))
+    return scrambled(scrambled(times ^ np.uint64(seed)) ^ sequences)
 
 
 def scrambled(keys: Keys) -> Keys:
@@ -110,6 +111,8 @@ class Effect(ABC):
     """The fields of `Fault` that it reads."""
     work_ns: ClassVar[int] = 0
     """How long a sample can take it. All are sent so much further ahead, and stay on time."""
+    on_own_clock: ClassVar[bool] = False
+    """Whether its seconds are the sensor's, and not those of the clock that sets the pace."""
 
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         self.channel = channel

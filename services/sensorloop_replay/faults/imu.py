@@ -27,6 +27,7 @@ Noise = Callable[[Floats], Floats]
 
 class ImuNoise(RecordEffect):
     takes = ("field", "trace", "trace_channel", "spectrum", "gain")
+    on_own_clock = True
 
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         super().__init__(fault, channel, files)

@@ -8,14 +8,15 @@ from importlib import import_module
 
 import numpy as np
 
-from sensorloop.batch import FLAGS, Batch
+from sensorloop.batch import FLAGS, Batch, Ints
 from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import ConflictError, Error, InvalidError, LimitError, NotFoundError
 from sensorloop.v1.replay_pb2 import Fault, ReplayReport
-from sensorloop_replay.cues import ELAPSED, POSITION, Cues
+from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
 from sensorloop_replay.faults.effect import (
     INJECTED,
+    RECORDED,
     Effect,
     Files,
     Strike,
@@ -53,6 +54,7 @@ COMMON_FIELDS = frozenset(
 )
 # At a time, and in the whole of a run.
 MAX_FAULTS, MAX_HISTORY = 256, 10_000
+MAX_GIVEN_ID = 10**9
 
 
 @dataclass(eq=False)
@@ -119,6 +121,8 @@ class Injector:
                 raise InvalidError(f"it has no field {min(odd)}{own}")
             self._fix_window(fault, position_ns)
             injection = Injection(fault, number(fault, "probability", 0, 1, 1))
+            if fault.id > MAX_GIVEN_ID:
+                raise InvalidError(f"id is at most {MAX_GIVEN_ID:,}, not {fault.id}")
             # A fault that is refused takes no id, or it would change the next one's seed.
             fault.id = fault.id or max(self._all, default=0) + 1
             if not fault.HasField("seed"):
@@ -166,18 +170,33 @@ class Injector:
             for injection in self._all.values()
         ]
 
-    def apply(self, cues: Cues) -> list[Cues]:
+    def apply(self, cues: Cues, recorded_ns: Ints) -> list[Cues]:
         """The cues of the channels without a fault, and what becomes of the others."""
         names = {c.name for i in self._working for c in i.effects} | self._floors.keys()
         faulty = cues.on([channel.name in names for channel, _ in cues.sources])
-        batches = cues[faulty].batches()
+        chosen = cues[faulty]
+        chosen.rows = np.column_stack([chosen.rows, recorded_ns[faulty]])
+        batches = chosen.batches()
         for injection in self._working:
             batches = [after for batch in batches for after in self._strike(injection, batch)]
         self._retire()
         return [cues[~faulty], self._in_order(batches)]
 
+    def finish(self, elapsed_ns: int, rank: int) -> Cues:
+        """What faults still hold follows the last cue, which has that time and rank."""
+        batches: list[Batch] = []
+        for injection in self._working:
+            batches = [after for batch in batches for after in self._strike(injection, batch)]
+            for effect in injection.effects.values():
+                for batch in effect.flush():
+                    effect.mark(batch.rows, batch.rows[:, RANK] < rank)
+                    batch.rows[:, ELAPSED] = np.maximum(batch.rows[:, ELAPSED], elapsed_ns)
+                    batch.rows[:, RANK] = rank + 1
+                    batches.append(batch)
+        return self._in_order(batches)
+
     def flush(self) -> Cues:
-        """The samples that faults still hold."""
+        """Gives up the samples that faults still hold."""
         effects = [effect for i in self._working for effect in i.effects.values()]
         return self._in_order([batch for effect in effects for batch in effect.flush()])
 
@@ -203,6 +222,8 @@ class Injector:
         if fault.HasField("end_ns"):
             hit &= positions < fault.end_ns
         began_ns = fault.start_ns if fault.HasField("start_ns") else self._timeline.zero_ns
+        if effect.on_own_clock:
+            positions = batch.rows[:, RECORDED] + self._timeline.shifts.get(batch.channel.clock, 0)
         return effect.apply(batch, Strike(hit, scrambled(keys), (positions - began_ns) / 1e9))
 
     def _in_order(self, batches: list[Batch]) -> Cues:
@@ -211,7 +232,7 @@ class Injector:
             ordered = np.maximum.accumulate(np.maximum(rows[:, ELAPSED], floor_ns))
             rows[ordered > rows[:, ELAPSED], FLAGS] |= INJECTED
             rows[:, ELAPSED], self._floors[channel.name] = ordered, ordered.item(-1)
-        return Cues.of(batches)
+        return Cues.of([batch._replace(rows=batch.rows[:, :RECORDED]) for batch in batches])
 
     def _retire(self) -> None:
         for injection in list(self._working):
