@@ -9,25 +9,37 @@ from sensorloop.batch import ARRIVAL
 from sensorloop.channel import Channel
 from sensorloop.rec.selection import EARLIEST_NS
 from sensorloop_replay.cues import POSITION, Cues
+from sensorloop_replay.progress import Places, unplayed
 from sensorloop_replay.timeline import Timeline
 
 
-def read(timeline: Timeline, channels: Sequence[Channel], start_ns: int | None) -> Iterator[Cues]:
-    """Cues with rising positions, none empty. What leads up to `start_ns` comes first."""
+def read(
+    timeline: Timeline, channels: Sequence[Channel], start_ns: int | None, places: Places
+) -> Iterator[Cues]:
+    """Cues with rising positions, none empty. What leads up to the start comes first.
+
+    A clock that has a place goes on from there, and any other from `start_ns`.
+    """
     clocks: dict[str, set[str]] = {}
     for channel in channels:
         # One that has changed its clock stays with the first, since it is read by its name.
         clock = timeline.recording.channels[channel.name].clock
         clocks.setdefault(clock, set()).add(channel.name)
     if len(clocks) > 1 and timeline.interleaved:
-        return _by_arrival([_slots(_in_time(timeline, n, start_ns)) for n in clocks.values()])
-    return _in_time(timeline, set().union(*clocks.values()), start_ns) if clocks else iter(())
+        lanes = (_in_time(timeline, names, start_ns, places) for names in clocks.values())
+        return _by_arrival([_slots(unplayed(lane, places)) for lane in lanes])
+    names = set().union(*clocks.values())
+    return unplayed(_in_time(timeline, names, start_ns, places) if names else (), places)
 
 
-def _in_time(timeline: Timeline, names: set[str], start_ns: int | None) -> Iterator[Cues]:
+def _in_time(
+    timeline: Timeline, names: set[str], start_ns: int | None, places: Places
+) -> Iterator[Cues]:
     recording = timeline.recording
     clocks = {c.clock for s in recording.segments for c in s.channels.values() if c.name in names}
     shift = next((shift for clock, shift in timeline.shifts.items() if clock in clocks), 0)
+    if len(clocks) == 1 and (place := places.get(min(clocks))):
+        start_ns = place.time_ns + shift
     for group in recording.groups(
         names,
         start_ns=None if start_ns is None else start_ns - shift,

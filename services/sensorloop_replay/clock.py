@@ -61,6 +61,10 @@ class ReplayClock:
         self.settle()
         self.rate = rate
 
+    def go_on_from(self, elapsed_ns: int, scaled_ns: int) -> None:
+        """Takes over from the clock of a run before a restart."""
+        self.sent_ns, self._elapsed_ns, self._scaled_ns = elapsed_ns, elapsed_ns, scaled_ns
+
     def settle(self) -> int:
         """Anchors at the first moment that can still be changed, and gives its elapsed time."""
         host_ns = max(self.now() + self.lead_ns, self.last_due_ns)

@@ -7,9 +7,11 @@ import numpy as np
 
 from sensorloop.batch import MISSED, TIME
 from sensorloop.errors import InvalidError
+from sensorloop.rec.selection import EARLIEST_NS, clamped
 from sensorloop_replay.clock import ReplayClock
 from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
 from sensorloop_replay.faults.injector import Injector
+from sensorloop_replay.progress import Place, Places, Progress, advanced
 from sensorloop_replay.read_ahead import ReadAhead
 from sensorloop_replay.score import Score
 from sensorloop_replay.timeline import Timeline
@@ -41,18 +43,26 @@ class Lineup:
         self._reader: ReadAhead | None = None
         self._unread = self._delayed = Cues.of([])
         self._ranks = 0
+        self._places = self._places_at(None if timeline.from_beginning else timeline.start_ns)
 
     def begin(self, score: Score) -> None:
         """Starts to read, at `position_ns` in `lap`."""
         self._score = score
         start_ns = self.position_ns if self.has_moved else None
-        self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle()))
+        places = self._places if self.has_moved else {}
+        self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle(), places))
+
+    def go_on_from(self, lap: int, position_ns: int, places: Places) -> None:
+        """Before `begin`, for a run after a restart."""
+        self.lap = lap
+        self.seek(position_ns)
+        self._places = {**self._places, **places}
 
     def seek(self, position_ns: int) -> None:
         """What faults have delayed is skipped with the rest."""
         score, self.position_ns, self.has_moved = self._score, position_ns, True
+        self._places = self._places_at(position_ns)
         self.close()
-        self._injector.reset()
         if score:
             self.begin(score)
 
@@ -66,11 +76,13 @@ class Lineup:
         heads = [cues.rows.item(0, ELAPSED) for cues in (self._head(), self._delayed) if cues]
         return min(heads, default=None)
 
-    def progress(self) -> tuple[int, int]:
-        """The lap and the position of the first sample that has not been taken."""
+    def progress(self) -> Progress:
+        """Of the first cue that has not been taken."""
         if head := self._head():
-            return self.lap, head.rows.item(0, POSITION)
-        return self.lap, self.position_ns + bool(self._reader)
+            position_ns, elapsed_ns = head.rows[0, [POSITION, ELAPSED]].tolist()
+        else:
+            position_ns, elapsed_ns = self.position_ns + bool(self._reader), self._clock.sent_ns
+        return Progress(self.lap, position_ns, elapsed_ns, self._places)
 
     def take(self, until_ns: float, most: int) -> Cues:
         """Up to `most` of the cues up to an elapsed time; perhaps none, though more will come."""
@@ -80,8 +92,9 @@ class Lineup:
         count = min(room, head.count_until(ELAPSED, until_ns))
         cues, self._unread = head[:count], head[count:]
         recorded_ns = cues.rows[:, TIME] - self._timeline.lap_ns(self.lap)
-        if cues:
+        if cues and self._score:
             self.position_ns = max(self.position_ns, cues.rows.item(-1, POSITION))
+            self._places = advanced(self._places, cues, recorded_ns, self._score.names)
             self._restamp(cues)
         if not self._injector.active and not self._delayed:
             return cues
@@ -110,11 +123,19 @@ class Lineup:
             self._reader.close()
         self._reader = self._score = None
         self._unread = self._delayed = Cues.of([])
+        self._injector.reset()
+
+    def _places_at(self, position_ns: int | None) -> Places:
+        return {
+            clock: Place(EARLIEST_NS if position_ns is None else clamped(position_ns - shift))
+            for clock, shift in self._timeline.shifts.items()
+        }
 
     def _head(self) -> Cues:
         if not self._unread and self._reader and (page := self._reader.next()):
             if page.lap != self.lap:
                 self.lap, self.position_ns = page.lap, page.cues.rows.item(0, POSITION)
+                self._places = self._places_at(self._timeline.start_ns)
             self._unread = page.cues
             self.skipped_ns += page.skipped_ns
         return self._unread

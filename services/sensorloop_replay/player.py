@@ -12,6 +12,7 @@ from sensorloop_replay.clock import ReplayClock
 from sensorloop_replay.cues import ELAPSED, Cues
 from sensorloop_replay.lineup import Lineup
 from sensorloop_replay.output import Output
+from sensorloop_replay.progress import Progress
 
 # A sample is sent this long before it is due, and with it those of the next stretch.
 LEAD_NS, WINDOW_NS = 40_000_000, 20_000_000
@@ -38,7 +39,7 @@ class Player:
         self._clock, self._lineup, self._output, self._lockstep = clock, lineup, output, lockstep
         self.stopping = self._awaiting = False
         # While cues are on their way to the bus: the progress before them.
-        self._unsent: tuple[int, int] | None = None
+        self._unsent: Progress | None = None
         self._steps: list[_Steps] = []
         # In lockstep, the bus is given as many steps at a time as took a window's time before.
         self._most = 1 if lockstep else MAX_BATCH_SAMPLES
@@ -74,8 +75,8 @@ class Player:
             STEP_SECONDS,
         )
 
-    def progress(self) -> tuple[int, int]:
-        """The lap and the position of the first sample that has not been sent."""
+    def progress(self) -> Progress:
+        """Of the first cue that has not been sent."""
         return self._unsent or self._lineup.progress()
 
     def cancel_steps(self) -> None:

@@ -6,6 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from sensorloop.bus.lateness import Lateness
 from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
@@ -17,6 +19,7 @@ from sensorloop_replay.faults.injector import Injector
 from sensorloop_replay.lineup import Lineup, checked_timestamps
 from sensorloop_replay.output import Output
 from sensorloop_replay.player import LEAD_NS, Player
+from sensorloop_replay.progress import Place
 from sensorloop_replay.score import Score, clock_channel
 from sensorloop_replay.timeline import Timeline, after
 from sensorloop_replay.triggers import Triggers
@@ -49,8 +52,10 @@ class Replay:
         self._received: dict[str, Lateness] = {}
         self._lineup = Lineup(self._timeline, self._injector, self._clock, self._timestamps)
         if job.HasField("progress"):
-            self._lineup.lap = job.progress.lap
-            self._lineup.seek(job.progress.position_ns)
+            saved = job.progress
+            places = {clock: Place(p.time_ns, p.ties) for clock, p in saved.places.items()}
+            self._clock.go_on_from(saved.elapsed_ns, saved.scaled_ns)
+            self._lineup.go_on_from(saved.lap, saved.position_ns, places)
         for fault in job.faults:
             self._injector.add(self._injector.prepare(fault, self._lineup.position_ns))
         self._triggers = Triggers(job.triggers, self._timeline)
@@ -151,7 +156,11 @@ class Replay:
             del job.faults[:]
             job.faults.extend(self._injector.in_force())
             if self._begun or self._lineup.has_moved:
-                job.progress.lap, job.progress.position_ns = self.player.progress()
+                saved = job.progress
+                saved.lap, saved.position_ns, saved.elapsed_ns, places = self.player.progress()
+                saved.scaled_ns = self._clock.scaled(np.array([saved.elapsed_ns])).item()
+                for clock, place in places.items():
+                    saved.places[clock].time_ns, saved.places[clock].ties = place
         return job
 
     def status(self) -> pb.ReplayStatus:

@@ -12,6 +12,7 @@ from sensorloop.errors import InvalidError
 from sensorloop.v1.replay_pb2 import ReplayJob
 from sensorloop_replay import arrival
 from sensorloop_replay.cues import ELAPSED, POSITION, Cues
+from sensorloop_replay.progress import Places
 from sensorloop_replay.timeline import MAX_SILENCE_NS, Timeline
 
 TICK = np.dtype([("position_ns", "<i8")])
@@ -49,23 +50,29 @@ class Score:
         """`triggers` are those of one lap, by position. Without `laps` it never ends."""
         self._timeline, self._channels, self._triggers = timeline, channels, triggers
         self._clock, self._laps = clock, laps
+        self.names = {channel.name for channel in channels}
+        """Of its recorded channels."""
 
-    def pages(self, lap: int, start_ns: int | None, elapsed_ns: int) -> Iterator[Page]:
+    def pages(
+        self, lap: int, start_ns: int | None, elapsed_ns: int, places: Places
+    ) -> Iterator[Page]:
         """From a position, or a lap's beginning, which is played at `elapsed_ns`."""
-        pages = self._timed(lap, start_ns, elapsed_ns)
+        pages = self._timed(lap, start_ns, elapsed_ns, places)
         return self._with_ticks(pages, self._clock, elapsed_ns) if self._clock else pages
 
-    def _timed(self, first_lap: int, start_ns: int | None, elapsed_ns: int) -> Iterator[Page]:
+    def _timed(
+        self, first_lap: int, start_ns: int | None, elapsed_ns: int, places: Places
+    ) -> Iterator[Page]:
         timeline = self._timeline
         if start_ns is None and (first_lap or not timeline.from_beginning):
             start_ns = timeline.start_ns
         position_ns = timeline.start_ns if start_ns is None else start_ns
         for lap in itertools.count(first_lap) if not self._laps else range(first_lap, self._laps):
             floor_ns, empty = timeline.start_ns if start_ns is None else start_ns, True
-            chunks = arrival.read(timeline, self._channels, start_ns)
+            chunks = arrival.read(timeline, self._channels, start_ns, places)
             for cues in self._with_triggers(chunks, floor_ns):
                 positions = cues.rows[:, POSITION]
-                early_ns = floor_ns - positions.item(0) if empty and start_ns is None else 0
+                early_ns = _early_ns(cues, floor_ns) if empty and start_ns is None else 0
                 np.maximum(positions, floor_ns, out=positions)
                 # Unsigned, since two times can be more than 2**63 apart.
                 steps = np.diff(positions, prepend=position_ns).view(np.uint64)
@@ -80,7 +87,7 @@ class Score:
                 yield Page(lap, cues, skipped_ns)
             if lap + 1 == self._laps or (empty and lap > first_lap):
                 return
-            start_ns = timeline.start_ns
+            start_ns, places = timeline.start_ns, {}
             position_ns = min(position_ns - timeline.period_ns, start_ns)
 
     def _with_triggers(self, chunks: Iterable[Cues], start_ns: int) -> Iterator[Cues]:
@@ -122,3 +129,9 @@ class Score:
                 count = cues.count_until(ELAPSED, number * period_ns, inclusive=False)
                 yield Page(lap, Cues.merged([Cues.of([batch]), cues[:count]], ELAPSED), skipped_ns)
                 cues, skipped_ns = cues[count:], 0
+
+
+def _early_ns(cues: Cues, start_ns: int) -> int:
+    """How long before the start the first sample is stamped. A latched one may well be old."""
+    passing = cues.on([not channel.latched for channel, _ in cues.sources])
+    return start_ns - int(cues.rows[passing, POSITION].min(initial=start_ns))

@@ -15,6 +15,12 @@ def rising(values):
     return (np.diff(values) > 0).all()
 
 
+def restart_replay_service(up):
+    pid = up.listed()["replay"].pid
+    os.kill(pid, signal.SIGTERM)
+    eventually(lambda: (new := up.listed().get("replay")) and new.pid != pid)
+
+
 @pytest.fixture(scope="module")
 def film(up):
     """Two seconds at 20 Hz with a keyframe every ten; picture n is all 5n."""
@@ -213,6 +219,11 @@ def test_samples_stamped_zero_cause_no_wait_and_do_not_shift_the_seconds(cluster
     assert rising([s.time_ns for s in played(cluster, out.path, laps=9)[2:]])
 
 
+def test_an_old_latched_sample_is_no_silence(cluster, drive):
+    played(cluster, drive)
+    assert cluster.replays.get().report().skipped_s == 0
+
+
 def test_behind_a_full_subscriber_all_channels_slow_together_and_it_says_so(cluster, write):
     with write() as out:
         heavy, light = (out.channel(name, encoding="raw") for name in ("heavy", "light"))
@@ -253,9 +264,8 @@ def test_a_restart_keeps_the_lap_the_rate_the_pause_and_the_faults(cluster, up, 
     replay.add_fault("imu", "clock_offset", offset_us=1)
     replay.control(rate="unlimited", step={"count": 250})
     cluster.replays.start(drive, "steps", channels="cam0", lockstep=True, paused=True).step()
-    taken, pid = take(samples, 250), up.listed()["replay"].pid
-    os.kill(pid, signal.SIGTERM)
-    eventually(lambda: (new := up.listed().get("replay")) and new.pid != pid)
+    taken = take(samples, 250)
+    restart_replay_service(up)
     assert eventually(replay.status).paused
     assert "lockstep cannot go on" in cluster.jobs.status("steps").message
     replay.resume()
@@ -263,6 +273,35 @@ def test_a_restart_keeps_the_lap_the_rate_the_pause_and_the_faults(cluster, up, 
     assert [s.time_ns for s in taken] == [ZERO_NS + 1000 + 5 * MS * n for n in range(400)]
     assert sequences(taken) == list(range(400))
     assert {s.flags for s in taken} == {Flag.INJECTED}
+
+
+def test_a_restart_neither_loses_nor_repeats_nor_sends_scaled_time_backwards(
+    cluster, up, drive, two_clocks, write
+):
+    with write() as out:
+        out.channel("can", encoding="raw").send_many([b""] * 90, np.arange(90) // 30)
+    # For each: the job, how many steps it takes before the restart, and its samples in all.
+    scaled = {"channels": "imu", "timestamps": "scaled", "clock_channel": "clock", "rate": 0.1}
+    runs = [
+        (two_clocks, {}, 201, 800),
+        (out.path, {"laps": 2}, 130, 180),
+        (drive, scaled, 151, 300),
+    ]
+    replays = []
+    for number, (recording, fields, steps, _) in enumerate(runs):
+        samples = cluster.subscribe(f"{number}/*", *["clock"] * (recording is drive))
+        replay = cluster.replays.start(recording, prefix=str(number), paused=True, **fields)
+        replay.step(steps)
+        replays.append((replay, samples, take(samples, steps)))
+    restart_replay_service(up)
+    for (replay, samples, taken), (_, _, steps, count) in zip(replays, runs, strict=True):
+        eventually(replay.status)
+        replay.step(count - steps)
+        taken += take(samples, count - steps)
+        for name in {sample.channel for sample in taken}:
+            assert sequences(on(name, taken)) == list(range(len(on(name, taken))))
+    imu = on("2/imu", replays[-1][2])
+    assert [s.time_ns for s in imu] == [ZERO_NS + 50 * MS * n for n in range(200)]
 
 
 @pytest.mark.parametrize(

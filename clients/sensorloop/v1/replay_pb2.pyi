@@ -25,26 +25,85 @@ class ReplayJob(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
+    class Place(_message.Message):
+        """How far the channels on one clock have been played."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TIME_NS_FIELD_NUMBER: _builtins.int
+        TIES_FIELD_NUMBER: _builtins.int
+        time_ns: _builtins.int
+        """The recorded time of their last sample."""
+        ties: _builtins.int
+        """How many of the samples with that time are not to be played again."""
+        def __init__(
+            self,
+            *,
+            time_ns: _builtins.int = ...,
+            ties: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["ties", b"ties", "time_ns", b"time_ns"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class Progress(_message.Message):
         """Where a replay stands that is to go on after a restart."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
+        @_typing.final
+        class PlacesEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            @_builtins.property
+            def value(self) -> Global___ReplayJob.Place: ...
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: Global___ReplayJob.Place | None = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         POSITION_NS_FIELD_NUMBER: _builtins.int
         LAP_FIELD_NUMBER: _builtins.int
+        ELAPSED_NS_FIELD_NUMBER: _builtins.int
+        SCALED_NS_FIELD_NUMBER: _builtins.int
+        PLACES_FIELD_NUMBER: _builtins.int
         position_ns: _builtins.int
         """The first moment that has not been played."""
         lap: _builtins.int
         """How many laps it has completed."""
+        elapsed_ns: _builtins.int
+        """The recorded time that it has played by then, across laps and seeks."""
+        scaled_ns: _builtins.int
+        """The same, with each stretch over its rate."""
+        @_builtins.property
+        def places(self) -> _containers.MessageMap[_builtins.str, Global___ReplayJob.Place]:
+            """By clock, since one can lag behind the position."""
+
         def __init__(
             self,
             *,
             position_ns: _builtins.int = ...,
             lap: _builtins.int = ...,
+            elapsed_ns: _builtins.int = ...,
+            scaled_ns: _builtins.int = ...,
+            places: _abc.Mapping[_builtins.str, Global___ReplayJob.Place] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["lap", b"lap", "position_ns", b"position_ns"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["elapsed_ns", b"elapsed_ns", "lap", b"lap", "places", b"places", "position_ns", b"position_ns", "scaled_ns", b"scaled_ns"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
