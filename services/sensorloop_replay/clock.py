@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class ReplayClock:
         self.sent_ns = 0
         """The elapsed time of the last sample that was sent."""
         self.last_due_ns = 0
+        self._awaited_ns = 0
         # The anchor: one moment as elapsed time, as the host's, and as elapsed time over the rate.
         self._elapsed_ns = self._host_ns = self._scaled_ns = 0
 
@@ -56,6 +58,17 @@ class ReplayClock:
             self.settle()
             self.paused = False
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Time stands meanwhile."""
+        paused = self.paused
+        self.pause()
+        try:
+            yield
+        finally:
+            if not paused:
+                self.resume()
+
     def set_rate(self, rate: float) -> None:
         checked_rate(rate)
         self.settle()
@@ -68,7 +81,11 @@ class ReplayClock:
     def settle(self) -> int:
         """Anchors at the first moment that can still be changed, and gives its elapsed time."""
         host_ns = max(self.now() + self.lead_ns, self.last_due_ns)
-        elapsed_ns = max(self.sent_ns, self.elapsed_at(host_ns) if self.timed else self._elapsed_ns)
+        elapsed_ns = max(self.sent_ns, self._elapsed_ns)
+        if self.timed:
+            # It passes no sample that is about to be sent, which a lower rate would make late.
+            limit_ns = self._awaited_ns if self._awaited_ns > elapsed_ns else math.inf
+            elapsed_ns = int(max(self.sent_ns, min(self.elapsed_at(host_ns), limit_ns)))
         self._scaled_ns += round((elapsed_ns - self._elapsed_ns) / self._pace)
         self._elapsed_ns, self._host_ns = elapsed_ns, host_ns
         return elapsed_ns
@@ -78,6 +95,7 @@ class ReplayClock:
 
     def wait_ns(self, elapsed_ns: int) -> int:
         """How long until that moment has to be sent. If it is long past, the replay slips."""
+        self._awaited_ns = elapsed_ns
         ahead_ns = self._host_ns + self._since_anchor(elapsed_ns) - self.now()
         if ahead_ns < -MAX_LATE_NS:
             self._host_ns -= ahead_ns

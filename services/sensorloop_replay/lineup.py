@@ -46,11 +46,13 @@ class Lineup:
         self._places = self._places_at(None if timeline.from_beginning else timeline.start_ns)
 
     def begin(self, score: Score) -> None:
-        """Starts to read, at `position_ns` in `lap`."""
+        """Starts to read, at `position_ns` in `lap`. Time stands until the disk has answered."""
         self._score = score
         start_ns = self.position_ns if self.has_moved else None
         places = self._places if self.has_moved else {}
-        self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle(), places))
+        with self._clock.held():
+            self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle(), places))
+            self._head()
 
     def go_on_from(self, lap: int, position_ns: int, places: Places) -> None:
         """Before `begin`, for a run after a restart."""

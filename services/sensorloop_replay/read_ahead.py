@@ -12,6 +12,8 @@ from sensorloop_replay.score import Page
 # It reads until it is so far ahead in bytes or in recorded time, and goes on at half of that.
 MAX_BYTES = 256 << 20
 MAX_AHEAD_NS = 5 * 10**9
+# Neither bounds a loop whose laps last microseconds.
+MAX_PAGES = 1024
 
 
 class ReadAhead:
@@ -47,7 +49,9 @@ class ReadAhead:
         if len(self._pages) < 2:
             return 0
         first, last = (self._pages[end][0].cues.rows.item(-1, ELAPSED) for end in (0, -1))
-        return max(self._bytes / MAX_BYTES, (last - first) / MAX_AHEAD_NS)
+        return max(
+            self._bytes / MAX_BYTES, (last - first) / MAX_AHEAD_NS, len(self._pages) / MAX_PAGES
+        )
 
     def _read(self, pages: Iterator[Page]) -> None:
         try:

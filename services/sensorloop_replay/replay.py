@@ -82,7 +82,6 @@ class Replay:
         score = Score(self._timeline, self._channels, self._triggers.cues, self._ticks, laps)
         with self.player.changed:
             lineup.begin(score)
-            lineup.next_ns()
             self._clock.lead_ns += 0 if job.lockstep else lineup.work_ns
             self._begun = True
             if not self._paused:

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sensorloop.v1.replay_pb2 import ReplayReport
 from sensorloop_replay import read_ahead
 from sensorloop_replay.clock import ReplayClock
 from sensorloop_replay.cues import ELAPSED, Cues
+from sensorloop_replay.lineup import Lineup
 from sensorloop_replay.report import judge
 from sensorloop_replay.score import Page
 from tests.processes import eventually
@@ -50,6 +52,30 @@ def test_a_new_rate_begins_after_what_was_sent_ahead():
     clock.set_rate(10)
     assert due(clock, 120 * MS) == last + 10 * MS
     assert clock.scaled(np.array([120 * MS])) == 30 * MS
+
+
+def test_a_lower_rate_does_not_make_a_sample_late_that_was_about_to_be_sent():
+    clock, host = running(10)
+    host.now_ns += clock.wait_ns(500 * MS) + 3 * MS
+    clock.set_rate(0.1)
+    assert (clock.wait_ns(500 * MS), clock.slowed_ns) == (0, 0)
+
+
+def test_a_slow_disk_makes_nothing_late_after_a_seek():
+    clock, host = running(1)
+
+    def pages(lap, start_ns, elapsed_ns, places):
+        host.now_ns += 500 * MS
+        rows = new_rows(1)
+        rows[0, ELAPSED] = elapsed_ns
+        yield Page(0, Cues.of([Batch(None, rows, memoryview(b""))]))
+
+    timeline = SimpleNamespace(start_ns=0, from_beginning=True, shifts={})
+    lineup = Lineup(timeline, SimpleNamespace(reset=bool), clock, "recorded")
+    lineup.begin(SimpleNamespace(pages=pages))
+    lineup.seek(7)
+    next_ns = lineup.next_ns()
+    assert (clock.wait_ns(next_ns), clock.slowed_ns) == (0, 0)
 
 
 def test_a_pause_in_a_silence_keeps_what_is_left_of_it():
@@ -107,8 +133,10 @@ def test_the_verdict_takes_the_worse_of_sender_and_subscriber(sent_us, received_
     assert not silent.HasField("p50_us")
 
 
-@pytest.mark.parametrize(("size", "step_ns", "pages"), [(64 << 20, MS, 4), (1, 10**9, 6)])
-def test_reading_ahead_is_bounded_by_bytes_and_by_time(size, step_ns, pages):
+@pytest.mark.parametrize(
+    ("size", "step_ns", "pages"), [(64 << 20, MS, 4), (1, 10**9, 6), (1, 1, read_ahead.MAX_PAGES)]
+)
+def test_reading_ahead_is_bounded_by_bytes_by_time_and_by_pages(size, step_ns, pages):
     read = []
 
     def endless():
