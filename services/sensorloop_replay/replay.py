@@ -40,6 +40,15 @@ class Replay:
         rate = job.rate if job.HasField("rate") else math.inf if job.lockstep else 1.0
         self._clock = ReplayClock(rate, 0 if job.lockstep else LEAD_NS)
         self._recording = selection.opened(context.data_folder, job.recording)
+        try:
+            self._assemble()
+        except BaseException:
+            self._recording.close()
+            raise
+
+    def _assemble(self) -> None:
+        context, job = self._context, self._job
+        self._seals = [h.seal.hex() if any(h.seal) else "" for h in self._recording.headers]
         self._channels = selection.descriptions(self._recording, job)
         self._names = selection.published_names(job, self._recording.channels)
         self._timeline = Timeline(self._recording, self._channels, job)
@@ -98,8 +107,11 @@ class Replay:
         self._hear_subscribers(wait=self.player.finished)
 
     def close(self) -> None:
+        """Lets go of the recording too, whose space is not freed while it is mapped."""
+        self.player.stop()
         with self.player.changed:
             self._lineup.close()
+            self._recording.close()
         self._triggers.close()
         self.output.close()
 
@@ -198,7 +210,7 @@ class Replay:
         result = pb.ReplayReport(
             name=self._context.job.name,
             recording=self._job.recording,
-            seals=[h.seal.hex() if any(h.seal) else "" for h in self._recording.headers],
+            seals=self._seals,
             seed=self._job.seed,
             lockstep=self._job.lockstep,
             faults=self._injector.history(),

@@ -1,10 +1,11 @@
 import secrets
+from pathlib import Path
 
 import pytest
 
 import sensorloop
 from sensorloop import Recording, Writer
-from tests.processes import Up, run
+from tests.processes import Up, eventually, run
 from tests.replay.playing import MS, essence, played, sequences
 
 
@@ -43,3 +44,15 @@ def test_an_encrypted_recording_needs_the_services_own_key(cluster, write, tmp_p
         with Writer(keyed.data / "secret.rec", key=key, compress=True) as out:
             fill(out)
         assert essence(played(loop, out.path)) == essence(Recording(out.path).samples())
+
+
+def test_a_replay_that_has_ended_or_was_refused_lets_go_of_its_file(cluster, up, write):
+    with write() as out:
+        fill(out)
+    played(cluster, out.path, faults=[{"channel": "camera", "type": "freeze"}])
+    cluster.replays.start(out.path, paused=True).stop()
+    for fields in {"start_s": 9}, {"clock_channel": "camera"}:
+        with pytest.raises(sensorloop.Error):
+            cluster.replays.start(out.path, **fields)
+    mappings = Path(f"/proc/{up.listed()['replay'].pid}/maps")
+    eventually(lambda: out.path.name not in mappings.read_text())
