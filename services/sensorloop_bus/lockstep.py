@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 from sensorloop.errors import Error
 from sensorloop_bus.parcel import Parcel
-from sensorloop_bus.stream import Stream
+from sensorloop_bus.stream import Gate, Stream
 from sensorloop_bus.subscriber import Subscriber
+
+# How much output one round can have before its publishers feel back-pressure.
+MAX_OUTPUT_BYTES = 256 << 20
 
 # A parcel, and the subscribers that have admitted it.
 Delivery = tuple[Parcel, list[Subscriber]]
@@ -34,6 +37,7 @@ class Lockstep:
         # Who is at work in this round, and at which count of responses each has finished.
         self._working: dict[Subscriber, int] = {}
         self._outputs: list[Delivery] = []
+        self._output_bytes = 0
         self._gathered: set[Stream] = set()
 
     @property
@@ -60,7 +64,12 @@ class Lockstep:
 
     def gather(self, parcel: Parcel, takers: list[Subscriber]) -> None:
         self._outputs.append((parcel, takers))
+        self._output_bytes += parcel.cost
         self._gathered.add(parcel.stream)
+
+    def vouches_for(self, gate: Gate) -> bool:
+        """Whether an output need not wait for room there: none is made until the round is over."""
+        return gate in self._participants and self._output_bytes <= MAX_OUTPUT_BYTES
 
     def advance(self) -> None:
         self._working = {s: n for s, n in self._working.items() if not s.has_finished(n)}
@@ -97,6 +106,7 @@ class Lockstep:
 
     def _take_outputs(self) -> list[Delivery]:
         outputs, self._outputs, self._gathered = self._outputs, [], set()
+        self._output_bytes = 0
         return sorted(outputs, key=lambda delivery: delivery[0].stream.channel.name)
 
     def _deliver(self, deliveries: list[Delivery]) -> None:

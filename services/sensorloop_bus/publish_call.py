@@ -56,6 +56,8 @@ class PublishCall:
         if request.lockstep and not self._lockstep:
             name = next((stream.opening.client for stream in self._streams.values()), "")
             self._lockstep = self._broker.begin_lockstep(name, self._fail)
+        elif request.HasField("lockstep") and not request.lockstep:
+            self._end_lockstep()
         self._peer.send(response)
 
     def update(self, stream: Stream) -> None:
@@ -111,6 +113,7 @@ class PublishCall:
                 places.append((self._lockstep, self._lockstep.requests + 1))
             elif lockstep := self._broker.lockstep_of(stream):
                 lockstep.gather(parcel, takers)
+                places = [(gate, place) for gate, place in places if not lockstep.vouches_for(gate)]
             else:
                 for taker in takers:
                     deliveries[taker].append(parcel)

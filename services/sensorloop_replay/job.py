@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sensorloop.channel import matches
-from sensorloop.errors import Error, InvalidError, NotFoundError, WaitError
+from sensorloop.errors import Error, InvalidError, NotFoundError, UnavailableError, WaitError
 from sensorloop.services import SERVICES
 from sensorloop.v1.job_pb2 import Job
 from sensorloop.v1.replay_pb2 import ReplayReport
-from sensorloop_replay import report
+from sensorloop_replay import report, selection
 from sensorloop_replay.replay import Replay
 from sensorloop_runtime.job_context import JobContext
 from sensorloop_runtime.jobs import ENDED_JOBS_LISTED
@@ -21,6 +21,8 @@ SAVE_EVERY_SECONDS = 1.0
 SUBSCRIBER_CHECK_SECONDS, IDLE_CHECK_SECONDS = 0.02, 0.25
 # How long a replay that starts with its service waits for the others; not all need to be running.
 SERVICES_SECONDS = 10.0
+# How long a run in lockstep waits, at its end, for jobs to give up what they have made of it.
+JOBS_SECONDS = 5.0
 
 
 class Replays:
@@ -105,6 +107,9 @@ class ReplayJob:
             try:
                 self._store(result)
                 replay.close()
+                if context.job.replay.lockstep:
+                    with suppress(UnavailableError):
+                        self._await_jobs()
             finally:
                 self._replays.ended(result)
 
@@ -149,6 +154,15 @@ class ReplayJob:
         while set(SERVICES) - {"replay"} - context.insist(context.loop.services).keys():
             if context.stopping.wait(SUBSCRIBER_CHECK_SECONDS) or time.monotonic() > deadline:
                 return
+
+    def _await_jobs(self) -> None:
+        """Or the next run's subscribers would begin with this one's video, or its last results."""
+        loop, deadline = self._context.loop, time.monotonic() + JOBS_SECONDS
+        left = selection.derived_from(self.replay.output.names, loop.channels())
+        loop.end_lockstep()
+        while left and time.monotonic() < deadline:
+            time.sleep(SUBSCRIBER_CHECK_SECONDS)
+            left &= {c.channel.name for c in loop.channels().channels if c.publisher}
 
     def _await_subscribers(self) -> None:
         context, names = self._context, self.replay.output.names

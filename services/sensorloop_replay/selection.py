@@ -7,7 +7,7 @@ from sensorloop.channel import Channel, as_patterns, checked_name, matches
 from sensorloop.errors import InvalidError, NotFoundError, file_errors
 from sensorloop.rec.recording import Recording
 from sensorloop.services import recording_folder
-from sensorloop.v1.bus_pb2 import SubscriberStatus
+from sensorloop.v1.bus_pb2 import ListChannelsResponse, SubscriberStatus
 from sensorloop.v1.replay_pb2 import ReplayJob
 
 
@@ -53,6 +53,17 @@ def derived_afresh(
         if channel.source in by_name
         and any(matches(channel.source, j.patterns) and matches(name, j.outputs) for j in jobs)
     ]
+
+
+def derived_from(names: Iterable[str], bus: ListChannelsResponse) -> set[str]:
+    """The channels that jobs publish now, and make of those or of one another."""
+    jobs = {subscriber.start.client for subscriber in bus.subscribers if subscriber.start.outputs}
+    sources = {c.channel.name: c.channel.source for c in bus.channels if c.publisher in jobs}
+    found: set[str] = set()
+    inputs = set(names)
+    while inputs := {name for name, source in sources.items() if source in inputs} - found:
+        found |= inputs
+    return found
 
 
 def published_names(job: ReplayJob, recorded: Iterable[str]) -> dict[str, str]:

@@ -79,6 +79,7 @@ class Transform:
                         continue
                     if not (lane := lanes.get(batch.channel.name)):
                         lane = lanes[batch.channel.name] = _Lane(self._context, self._open_session)
+                    lane.in_lockstep |= self._receiver.lockstep
                     for sample in unpacker.samples(batch):
                         lane.put(sample)
                 if self._receiver.lockstep:
@@ -98,9 +99,11 @@ class Transform:
         present = self._receiver.published()
         for name, lane in list(lanes.items()):
             lane.collect()
+            # A run in lockstep never goes on, and the next one is to find nothing left of it.
+            over = lane.in_lockstep and not self._receiver.lockstep
             if name in present:
                 lane.seen_at = time.monotonic()
-            elif time.monotonic() - lane.seen_at > LINGER_SECONDS:
+            elif over or time.monotonic() - lane.seen_at > LINGER_SECONDS:
                 lanes.pop(name).close(unpublish=True)
 
 
@@ -119,6 +122,7 @@ class _Lane:
         self._told: Counter[str] = Counter()
         self._after_gap = False
         self.seen_at = 0.0
+        self.in_lockstep = False
 
     def put(self, sample: Sample) -> None:
         self.seen_at = time.monotonic()

@@ -44,6 +44,20 @@ def test_an_output_whose_publisher_closes_within_the_step_keeps_its_place(bus, l
     assert [sample.channel for sample in take(outputs, 2)] == ["out/a", "out/b"]
 
 
+def test_a_steps_outputs_can_be_larger_than_the_queue_that_they_go_to(bus, loop):
+    with sensorloop.connect(bus.address, name="algorithm") as algorithm:
+        inputs, outputs = algorithm.subscribe("in"), loop.subscribe("out", queue_bytes=1)
+        source = loop.publisher("in", encoding="raw")
+        output = algorithm.publisher("out", encoding="raw")
+        loop.begin_lockstep()
+        source.send(b"", time_ns=0)
+        take(inputs, 1)
+        for n in range(6):
+            output.send(bytes(6 << 20), time_ns=n)
+        inputs.close()
+        assert [sample.time_ns for sample in take(outputs, 6)] == list(range(6))
+
+
 def test_a_lockstep_does_not_outlive_the_bus(own_bus):
     loop = sensorloop.connect(own_bus.address)
     samples, source = loop.subscribe(), loop.publisher("in", encoding="raw")

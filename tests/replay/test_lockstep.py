@@ -3,9 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from osi3.osi_groundtruth_pb2 import GroundTruth
 
 import sensorloop
 from sensorloop import Recording
+from sensorloop.formats.osi_messages import osi_channel
+from tests.osi.worlds import STEP_NS, car
+from tests.osi.worlds import drive as traffic
 from tests.processes import PATIENCE, eventually, python, take
 from tests.replay.playing import MS, essence, on, recorded, to_the_end
 
@@ -158,3 +162,36 @@ def test_a_job_gives_up_the_outputs_of_an_input_that_has_gone(cluster, drive):
     cluster.replays.start(drive, lockstep=True)
     assert len(to_the_end(samples)) == 20
     assert not cluster.channels().channels
+
+
+def test_a_run_finds_nothing_left_of_the_one_before_in_the_jobs_between(cluster, write):
+    with write() as out:
+        camera = out.channel("cam", encoding="mono8", width=64, height=48)
+        truth = out.channel(osi_channel("truth", GroundTruth))
+        for n, frame in enumerate(traffic(car(1, 20), count=6)):
+            camera.send(np.full((48, 64), n, np.uint8), time_ns=n * STEP_NS)
+            truth.send(frame.SerializeToString(), time_ns=n * STEP_NS)
+    rig = {"sensors": [{"name": "radar", "preset": "radar", "latency_ms": 80}]}
+    cluster.jobs.create({"name": "e", "encode": {"channels": "cam"}})
+    cluster.jobs.create({"name": "s", "sense": {"channel": "truth", "rig": rig}})
+    runs = []
+    for _ in range(2):
+        with cluster.subscribe("cam/*", "truth/*") as samples:
+            cluster.replays.start(out.path, lockstep=True)
+            runs.append([])
+            while cluster.replays.list():
+                while samples.wait(0.01):
+                    runs[-1].append(next(samples))
+            assert not cluster.channels().channels
+            runs[-1] += to_the_end(samples)
+    assert len(on("cam/encoded", runs[0])) == len(on("truth/radar", runs[0])) == 6
+    assert [s[:3] for s in runs[0]] == [s[:3] for s in runs[1]]
+    assert essence(on("truth/radar", runs[0])) == essence(on("truth/radar", runs[1]))
+
+
+def test_one_subscription_serves_run_after_run(cluster, drive):
+    samples = cluster.subscribe("lidar0")
+    for _ in range(2):
+        replay = cluster.replays.start(drive, lockstep=True)
+        assert len(to_the_end(samples)) == 10
+        replay.wait(PATIENCE)

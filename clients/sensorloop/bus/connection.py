@@ -180,6 +180,10 @@ class Connection:
         """From now on, each sample of this connection is a step; docs/bus.md has the rules."""
         self._shared_outbox().begin_lockstep()
 
+    def end_lockstep(self) -> None:
+        """Lets the participants go. Steps that are left are delivered like any other sample."""
+        self._shared_outbox().end_lockstep()
+
     def settle(self, timeout: float) -> bool:
         """Whether all that was sent has found room, or in lockstep is done, within `timeout` s."""
         return self._shared_outbox().settle(timeout)

@@ -87,6 +87,12 @@ class Outbox(Sink):
             self._send(PublishRequest(lockstep=True))
             self._await_answers(self._patience)
 
+    def end_lockstep(self) -> None:
+        with self.lock:
+            self._lockstep = False
+            self._send(PublishRequest(lockstep=False))
+            self._await_answers(self._patience)
+
     def settle(self, timeout: float) -> bool:
         """Whether all that was sent is acknowledged within `timeout` seconds."""
         with self.lock:

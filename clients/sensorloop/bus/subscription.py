@@ -27,7 +27,7 @@ SPIN_NS = 100_000
 QUIET_NS, UNREAD_NS = 800_000, 10_000_000
 # How much is read ahead to put samples that are already late into due order.
 SORT_AHEAD_BYTES = 32 << 20
-POLL_SECONDS = 1.0
+POLL_SECONDS, POLL_STEP_SECONDS = 1.0, 0.001
 # In seconds; the operating system cannot time a longer wait.
 FOREVER = 2e6
 
@@ -153,13 +153,23 @@ class Subscription(Source[Sample]):
     @property
     def ended(self) -> bool:
         """Whether there have been publishers, all have gone, and their samples have been taken."""
-        receiver = self.receiver
-        left = self._dues or self.ready or receiver.published()
-        return receiver.closed.is_set() or bool(receiver.channels() and not left)
+        closed = self.receiver.closed
+        if self._has_run_dry() and not closed.is_set():
+            # Another publisher may have come since, as when a second replay has been started.
+            self.receiver.poll()
+            deadline = time.monotonic() + POLL_SECONDS
+            while self.receiver.polls and self._has_run_dry() and time.monotonic() < deadline:
+                self.wait(POLL_STEP_SECONDS)
+        return closed.is_set() or self._has_run_dry()
 
     def close(self) -> None:
         super().close()
         self._dues, self._makers = [], []
+
+    def _has_run_dry(self) -> bool:
+        receiver = self.receiver
+        left = self._dues or self.ready or receiver.published()
+        return bool(receiver.channels()) and not left
 
     def _fill(self, deadline: float) -> None:
         asked_ns = time.monotonic_ns()
@@ -273,13 +283,12 @@ class LatestSubscription(Subscription):
         super().__init__(receiver)
         self._newest: dict[str, Sample] = {}
 
-    @property
-    def ended(self) -> bool:
-        return not self._newest and super().ended
-
     def close(self) -> None:
         super().close()
         self._newest = {}
+
+    def _has_run_dry(self) -> bool:
+        return not self._newest and super()._has_run_dry()
 
     def _fill(self, deadline: float) -> None:
         receiver, newest = self.receiver, self._newest

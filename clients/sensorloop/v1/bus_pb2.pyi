@@ -129,6 +129,7 @@ class PublishRequest(_message.Message):
     lockstep: _builtins.bool
     """True to put this call in lockstep with the lossless subscribers that exist now. From then on
     each sample is one step, in the order of publish_ns, and is acknowledged when that is done.
+    False ends that, as the end of the call does.
     """
     @_builtins.property
     def open(self) -> _containers.RepeatedCompositeFieldContainer[Global___PublishRequest.Open]:
@@ -158,13 +159,15 @@ class PublishRequest(_message.Message):
         borrow: _abc.Iterable[Global___PublishRequest.Borrow] | None = ...,
         close: _abc.Iterable[Global___PublishRequest.Close] | None = ...,
         released: _abc.Iterable[_builtins.int] | None = ...,
-        lockstep: _builtins.bool = ...,
+        lockstep: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lockstep", b"_lockstep", "lockstep", b"lockstep"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "borrow", b"borrow", "close", b"close", "lockstep", b"lockstep", "open", b"open", "released", b"released"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lockstep", b"_lockstep", "batches", b"batches", "borrow", b"borrow", "close", b"close", "lockstep", b"lockstep", "open", b"open", "released", b"released"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__lockstep: _TypeAlias = _typing.Literal["lockstep"]  # noqa: Y015
+    _WhichOneofArgType__lockstep: _TypeAlias = _typing.Literal["_lockstep", b"_lockstep"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lockstep) -> _WhichOneofReturnType__lockstep | None: ...
 
 Global___PublishRequest: _TypeAlias = PublishRequest  # noqa: Y015
 
