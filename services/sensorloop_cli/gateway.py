@@ -97,6 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         host = self.headers.get("Host", LOOPBACK).lower().rsplit(":", 1)[0]
         return (
             "Origin" in self.headers
+            or "Referer" in self.headers
             or self.headers.get("Sec-Fetch-Site", "none") != "none"
             or host not in (LOOPBACK, "localhost")
         )

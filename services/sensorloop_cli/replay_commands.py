@@ -58,6 +58,7 @@ def print_report(result: ReplayReport) -> None:
             for row in map(as_dict, result.channels)
         ],
     )
+    unmeasured = result.verdict == "pass" and not any(row.measured for row in result.channels)
     lines = [
         f"recording {result.recording}, seed {result.seed}" + ", in lockstep" * result.lockstep,
         *(f"seal {seal or 'none'}" for seal in result.seals),
@@ -68,6 +69,7 @@ def print_report(result: ReplayReport) -> None:
         f"tolerance {result.tolerance_us:,g} us"
         if result.verdict != "untimed"
         else "untimed: no sample had a due time",
+        "  no subscriber measured it: this only says that it reached the bus in time" * unmeasured,
         *(f"  {failure}" for failure in result.failures),
     ]
     print("\n".join(map(printable, filter(None, lines))))

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from sensorloop import Recording
+from sensorloop.v1.replay_pb2 import ReplayReport
+from sensorloop_cli.replay_commands import print_report
 from tests.processes import COMMAND, PATIENCE, eventually, failure, run, take
 from tests.replay.playing import MS, flagged, played, sequences, to_the_end
 
@@ -47,6 +49,12 @@ def test_the_tolerance_is_one_and_a_half_times_the_declared_accuracy(
         bool(report.failures),
         True,
     )
+
+
+@pytest.mark.parametrize("measured", [0, 5])
+def test_a_pass_that_no_subscriber_has_measured_says_so(capsys, measured):
+    print_report(ReplayReport(verdict="pass", channels=[{"name": "imu", "measured": measured}]))
+    assert ("no subscriber measured" in capsys.readouterr().out) == (not measured)
 
 
 def test_a_scenario_gives_faults_and_settings_and_options_win(cluster, drive, tmp_path):

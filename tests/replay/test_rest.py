@@ -71,6 +71,7 @@ def test_all_of_a_replay_can_be_done_over_rest(cluster, drive, call):
     [
         {"Origin": "http://page.example"},
         {"Origin": "null"},
+        {"Referer": "http://page.example/"},
         {"Sec_Fetch_Site": "cross-site"},
         {"Host": "page.example:8080"},
     ],
