@@ -72,7 +72,7 @@ class Score:
             chunks = arrival.read(timeline, self._channels, start_ns, places)
             for cues in self._with_triggers(chunks, floor_ns):
                 positions = cues.rows[:, POSITION]
-                early_ns = _early_ns(cues, floor_ns) if empty and start_ns is None else 0
+                early_ns = floor_ns - positions.item(0) if empty and start_ns is None else 0
                 np.maximum(positions, floor_ns, out=positions)
                 # Unsigned, since two times can be more than 2**63 apart.
                 steps = np.diff(positions, prepend=position_ns).view(np.uint64)
@@ -129,9 +129,3 @@ class Score:
                 count = cues.count_until(ELAPSED, number * period_ns, inclusive=False)
                 yield Page(lap, Cues.merged([Cues.of([batch]), cues[:count]], ELAPSED), skipped_ns)
                 cues, skipped_ns = cues[count:], 0
-
-
-def _early_ns(cues: Cues, start_ns: int) -> int:
-    """How long before the start the first sample is stamped. A latched one may well be old."""
-    passing = cues.on([not channel.latched for channel, _ in cues.sources])
-    return start_ns - int(cues.rows[passing, POSITION].min(initial=start_ns))

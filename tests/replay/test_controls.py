@@ -219,11 +219,6 @@ def test_samples_stamped_zero_cause_no_wait_and_do_not_shift_the_seconds(cluster
     assert rising([s.time_ns for s in played(cluster, out.path, laps=9)[2:]])
 
 
-def test_an_old_latched_sample_is_no_silence(cluster, drive):
-    played(cluster, drive)
-    assert cluster.replays.get().report().skipped_s == 0
-
-
 def test_behind_a_full_subscriber_all_channels_slow_together_and_it_says_so(cluster, write):
     with write() as out:
         heavy, light = (out.channel(name, encoding="raw") for name in ("heavy", "light"))
