@@ -2,7 +2,7 @@ import time
 
 import numpy as np
 
-from tests.processes import PATIENCE, take
+from tests.processes import PATIENCE, eventually, take
 
 MS = 1_000_000
 
@@ -64,3 +64,21 @@ def test_a_short_wait_before_the_due_time_ends_empty_and_loses_nothing(loop):
     while not samples.wait(0.0002):
         pass
     assert next(samples).due_ns == due <= time.monotonic_ns()
+
+
+def test_a_subscriber_that_polls_reports_all_of_a_samples_lateness(loop):
+    samples, imu = loop.subscribe("polled"), loop.publisher("polled", encoding="raw")
+    due_ns = time.monotonic_ns()
+    while time.monotonic_ns() < due_ns + 300_000_000:
+        assert not samples.wait(0.001)
+    assert not samples.wait(0)
+    imu.send(b"", time_ns=0, due_ns=due_ns)
+    eventually(lambda: samples.wait(0))
+    next(samples)
+    samples.close()
+
+    def reported_ns():
+        (status,) = (c for c in loop.channels().channels if c.channel.name == "polled")
+        return status.lateness.max_ns
+
+    assert eventually(reported_ns) >= 300_000_000

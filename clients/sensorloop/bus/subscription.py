@@ -149,6 +149,8 @@ class Subscription(Source[Sample]):
         self._read_at_ns = 0
         # How much later the caller got the last sample than it would have from a perfect player.
         self._lag_ns = 0
+        # A sample that was due between these is late by no fault of a caller that polls.
+        self._subscribed_ns = self._asked_in_vain_ns = time.monotonic_ns()
 
     @property
     def ended(self) -> bool:
@@ -186,7 +188,7 @@ class Subscription(Source[Sample]):
             elif now_ns - self._read_at_ns > UNREAD_NS and self._read_ahead():
                 return
             if due_ns - SPIN_NS > deadline * 1e9 and time.monotonic() >= deadline:
-                self._lag_ns = 0
+                self._lag_ns, self._asked_in_vain_ns = 0, int(max(now_ns, deadline * 1e9))
                 return
             if due_ns - time.monotonic_ns() <= SLEEP_NS and self._release(asked_ns, deadline):
                 return
@@ -234,6 +236,8 @@ class Subscription(Source[Sample]):
     ) -> Iterator[Sample]:
         """Gives each sample at its due time, and notes its lateness, less the caller's own work."""
         now, lateness = time.monotonic_ns, self.receiver.lateness
+        overdue_ns = self._asked_in_vain_ns - max(dues[0], self._subscribed_ns)
+        self._lag_ns = max(self._lag_ns, overdue_ns)
         for due_ns, sample in zip(dues, samples, strict=False):
             now_ns = now()
             wanted_ns, asked_ns = max(due_ns, (asked_ns or now_ns) - self._lag_ns), 0
