@@ -7,11 +7,14 @@ import numpy as np
 
 from sensorloop.batch import MISSED, TIME
 from sensorloop.errors import InvalidError
+from sensorloop.rec.selection import EARLIEST_NS, clamped
 from sensorloop_replay.clock import ReplayClock
 from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
 from sensorloop_replay.faults.injector import Injector
+from sensorloop_replay.progress import Place, Places, Progress, advanced
 from sensorloop_replay.read_ahead import ReadAhead
 from sensorloop_replay.score import Score
+from sensorloop_replay.timeline import Timeline
 
 TIMESTAMPS = ("recorded", "scaled", "now")
 
@@ -26,31 +29,42 @@ class Lineup:
     """The order of its cues does not depend on how many are taken at a time."""
 
     def __init__(
-        self, injector: Injector, clock: ReplayClock, timestamps: str, start_ns: int
+        self, timeline: Timeline, injector: Injector, clock: ReplayClock, timestamps: str
     ) -> None:
-        self.position_ns = start_ns
+        self.position_ns = timeline.start_ns
         self.lap = self.skipped_ns = 0
         self.has_moved = False
         """Whether there has been a seek. Until then it also plays what is stamped too early."""
-        self._injector, self._clock, self._timestamps = injector, clock, timestamps
+        self._timeline, self._injector = timeline, injector
+        self._clock, self._timestamps = clock, timestamps
         self._score: Score | None = None
         # Fixed, or a step of the host's clock would send times backwards.
         self._to_wall_ns = time.time_ns() - clock.now()
         self._reader: ReadAhead | None = None
         self._unread = self._delayed = Cues.of([])
         self._ranks = 0
+        self._places = self._places_at(None if timeline.from_beginning else timeline.start_ns)
 
     def begin(self, score: Score) -> None:
-        """Starts to read, at `position_ns` in `lap`."""
+        """Starts to read, at `position_ns` in `lap`. Time stands until the disk has answered."""
         self._score = score
         start_ns = self.position_ns if self.has_moved else None
-        self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle()))
+        places = self._places if self.has_moved else {}
+        with self._clock.held():
+            self._reader = ReadAhead(score.pages(self.lap, start_ns, self._clock.settle(), places))
+            self._head()
+
+    def go_on_from(self, lap: int, position_ns: int, places: Places) -> None:
+        """Before `begin`, for a run after a restart."""
+        self.lap = lap
+        self.seek(position_ns)
+        self._places = {**self._places, **places}
 
     def seek(self, position_ns: int) -> None:
         """What faults have delayed is skipped with the rest."""
         score, self.position_ns, self.has_moved = self._score, position_ns, True
+        self._places = self._places_at(position_ns)
         self.close()
-        self._injector.reset()
         if score:
             self.begin(score)
 
@@ -64,11 +78,13 @@ class Lineup:
         heads = [cues.rows.item(0, ELAPSED) for cues in (self._head(), self._delayed) if cues]
         return min(heads, default=None)
 
-    def progress(self) -> tuple[int, int]:
-        """The lap and the position of the first sample that has not been taken."""
+    def progress(self) -> Progress:
+        """Of the first cue that has not been taken."""
         if head := self._head():
-            return self.lap, head.rows.item(0, POSITION)
-        return self.lap, self.position_ns + bool(self._reader)
+            position_ns, elapsed_ns = head.rows[0, [POSITION, ELAPSED]].tolist()
+        else:
+            position_ns, elapsed_ns = self.position_ns + bool(self._reader), self._clock.sent_ns
+        return Progress(self.lap, position_ns, elapsed_ns, self._places)
 
     def take(self, until_ns: float, most: int) -> Cues:
         """Up to `most` of the cues up to an elapsed time; perhaps none, though more will come."""
@@ -77,18 +93,21 @@ class Lineup:
         room = max(0, most - self._delayed.count_until(ELAPSED, horizon_ns))
         count = min(room, head.count_until(ELAPSED, until_ns))
         cues, self._unread = head[:count], head[count:]
-        if cues:
+        recorded_ns = cues.rows[:, TIME] - self._timeline.lap_ns(self.lap)
+        if cues and self._score:
             self.position_ns = max(self.position_ns, cues.rows.item(-1, POSITION))
+            self._places = advanced(self._places, cues, recorded_ns, self._score.names)
             self._restamp(cues)
         if not self._injector.active and not self._delayed:
             return cues
         cues.rows[:, RANK] = np.arange(self._ranks, self._ranks + count)
         self._ranks += count
-        parts = [self._delayed, *self._injector.apply(cues)]
+        last_ns = cues.rows.item(-1, ELAPSED) if cues else 0
+        parts = [self._delayed, *self._injector.apply(cues, recorded_ns)]
         if head := self._head():
             until_ns = min(until_ns, head.rows.item(0, ELAPSED))
         else:
-            parts.append(self._injector.flush())
+            parts.append(self._injector.finish(last_ns, self._ranks - 1))
         cues = Cues.merged(parts, ELAPSED, RANK)
         count = min(most, cues.count_until(ELAPSED, until_ns))
         self._delayed = cues[count:]
@@ -106,11 +125,19 @@ class Lineup:
             self._reader.close()
         self._reader = self._score = None
         self._unread = self._delayed = Cues.of([])
+        self._injector.reset()
+
+    def _places_at(self, position_ns: int | None) -> Places:
+        return {
+            clock: Place(EARLIEST_NS if position_ns is None else clamped(position_ns - shift))
+            for clock, shift in self._timeline.shifts.items()
+        }
 
     def _head(self) -> Cues:
         if not self._unread and self._reader and (page := self._reader.next()):
             if page.lap != self.lap:
                 self.lap, self.position_ns = page.lap, page.cues.rows.item(0, POSITION)
+                self._places = self._places_at(self._timeline.start_ns)
             self._unread = page.cues
             self.skipped_ns += page.skipped_ns
         return self._unread

@@ -6,6 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from sensorloop.bus.lateness import Lateness
 from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
@@ -17,6 +19,7 @@ from sensorloop_replay.faults.injector import Injector
 from sensorloop_replay.lineup import Lineup, checked_timestamps
 from sensorloop_replay.output import Output
 from sensorloop_replay.player import LEAD_NS, Player
+from sensorloop_replay.progress import Place
 from sensorloop_replay.score import Score, clock_channel
 from sensorloop_replay.timeline import Timeline, after
 from sensorloop_replay.triggers import Triggers
@@ -37,6 +40,15 @@ class Replay:
         rate = job.rate if job.HasField("rate") else math.inf if job.lockstep else 1.0
         self._clock = ReplayClock(rate, 0 if job.lockstep else LEAD_NS)
         self._recording = selection.opened(context.data_folder, job.recording)
+        try:
+            self._assemble()
+        except BaseException:
+            self._recording.close()
+            raise
+
+    def _assemble(self) -> None:
+        context, job = self._context, self._job
+        self._seals = [h.seal.hex() if any(h.seal) else "" for h in self._recording.headers]
         self._channels = selection.descriptions(self._recording, job)
         self._names = selection.published_names(job, self._recording.channels)
         self._timeline = Timeline(self._recording, self._channels, job)
@@ -47,12 +59,12 @@ class Replay:
         self._paused, self._begun = job.paused, False
         self._left_out: list[str] = []
         self._received: dict[str, Lateness] = {}
-        self._lineup = Lineup(
-            self._injector, self._clock, self._timestamps, self._timeline.start_ns
-        )
+        self._lineup = Lineup(self._timeline, self._injector, self._clock, self._timestamps)
         if job.HasField("progress"):
-            self._lineup.lap = job.progress.lap
-            self._lineup.seek(job.progress.position_ns)
+            saved = job.progress
+            places = {clock: Place(p.time_ns, p.ties) for clock, p in saved.places.items()}
+            self._clock.go_on_from(saved.elapsed_ns, saved.scaled_ns)
+            self._lineup.go_on_from(saved.lap, saved.position_ns, places)
         for fault in job.faults:
             self._injector.add(self._injector.prepare(fault, self._lineup.position_ns))
         self._triggers = Triggers(job.triggers, self._timeline)
@@ -79,7 +91,6 @@ class Replay:
         score = Score(self._timeline, self._channels, self._triggers.cues, self._ticks, laps)
         with self.player.changed:
             lineup.begin(score)
-            lineup.next_ns()
             self._clock.lead_ns += 0 if job.lockstep else lineup.work_ns
             self._begun = True
             if not self._paused:
@@ -96,8 +107,11 @@ class Replay:
         self._hear_subscribers(wait=self.player.finished)
 
     def close(self) -> None:
+        """Lets go of the recording too, whose space is not freed while it is mapped."""
+        self.player.stop()
         with self.player.changed:
             self._lineup.close()
+            self._recording.close()
         self._triggers.close()
         self.output.close()
 
@@ -153,7 +167,11 @@ class Replay:
             del job.faults[:]
             job.faults.extend(self._injector.in_force())
             if self._begun or self._lineup.has_moved:
-                job.progress.lap, job.progress.position_ns = self.player.progress()
+                saved = job.progress
+                saved.lap, saved.position_ns, saved.elapsed_ns, places = self.player.progress()
+                saved.scaled_ns = self._clock.scaled(np.array([saved.elapsed_ns])).item()
+                for clock, place in places.items():
+                    saved.places[clock].time_ns, saved.places[clock].ties = place
         return job
 
     def status(self) -> pb.ReplayStatus:
@@ -192,7 +210,7 @@ class Replay:
         result = pb.ReplayReport(
             name=self._context.job.name,
             recording=self._job.recording,
-            seals=[h.seal.hex() if any(h.seal) else "" for h in self._recording.headers],
+            seals=self._seals,
             seed=self._job.seed,
             lockstep=self._job.lockstep,
             faults=self._injector.history(),

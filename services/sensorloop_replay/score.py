@@ -12,6 +12,7 @@ from sensorloop.errors import InvalidError
 from sensorloop.v1.replay_pb2 import ReplayJob
 from sensorloop_replay import arrival
 from sensorloop_replay.cues import ELAPSED, POSITION, Cues
+from sensorloop_replay.progress import Places
 from sensorloop_replay.timeline import MAX_SILENCE_NS, Timeline
 
 TICK = np.dtype([("position_ns", "<i8")])
@@ -49,20 +50,26 @@ class Score:
         """`triggers` are those of one lap, by position. Without `laps` it never ends."""
         self._timeline, self._channels, self._triggers = timeline, channels, triggers
         self._clock, self._laps = clock, laps
+        self.names = {channel.name for channel in channels}
+        """Of its recorded channels."""
 
-    def pages(self, lap: int, start_ns: int | None, elapsed_ns: int) -> Iterator[Page]:
+    def pages(
+        self, lap: int, start_ns: int | None, elapsed_ns: int, places: Places
+    ) -> Iterator[Page]:
         """From a position, or a lap's beginning, which is played at `elapsed_ns`."""
-        pages = self._timed(lap, start_ns, elapsed_ns)
+        pages = self._timed(lap, start_ns, elapsed_ns, places)
         return self._with_ticks(pages, self._clock, elapsed_ns) if self._clock else pages
 
-    def _timed(self, first_lap: int, start_ns: int | None, elapsed_ns: int) -> Iterator[Page]:
+    def _timed(
+        self, first_lap: int, start_ns: int | None, elapsed_ns: int, places: Places
+    ) -> Iterator[Page]:
         timeline = self._timeline
         if start_ns is None and (first_lap or not timeline.from_beginning):
             start_ns = timeline.start_ns
         position_ns = timeline.start_ns if start_ns is None else start_ns
         for lap in itertools.count(first_lap) if not self._laps else range(first_lap, self._laps):
             floor_ns, empty = timeline.start_ns if start_ns is None else start_ns, True
-            chunks = arrival.read(timeline, self._channels, start_ns)
+            chunks = arrival.read(timeline, self._channels, start_ns, places)
             for cues in self._with_triggers(chunks, floor_ns):
                 positions = cues.rows[:, POSITION]
                 early_ns = floor_ns - positions.item(0) if empty and start_ns is None else 0
@@ -80,7 +87,7 @@ class Score:
                 yield Page(lap, cues, skipped_ns)
             if lap + 1 == self._laps or (empty and lap > first_lap):
                 return
-            start_ns = timeline.start_ns
+            start_ns, places = timeline.start_ns, {}
             position_ns = min(position_ns - timeline.period_ns, start_ns)
 
     def _with_triggers(self, chunks: Iterable[Cues], start_ns: int) -> Iterator[Cues]:
@@ -102,7 +109,7 @@ class Score:
                 rows[(cues.owners == owner) & (rows[:, TIME] < start_ns), TIME] = start_ns
         steps = [timeline.sequence_steps.get(c.name, len(self._triggers)) for c in channels]
         rows[:, SEQUENCE] += lap * np.array(steps)[cues.owners]
-        rows[:, TIME] += lap * timeline.period_ns
+        rows[:, TIME] += timeline.lap_ns(lap)
 
     def _with_ticks(self, pages: Iterable[Page], clock: Channel, start_ns: int) -> Iterator[Page]:
         period_ns = round(1e9 / clock.rate_hz)
@@ -116,7 +123,7 @@ class Score:
                 following = cues.rows[cues.rows[:, ELAPSED].searchsorted(ticks[:, ELAPSED])]
                 positions = following[:, POSITION] - following[:, ELAPSED] + ticks[:, ELAPSED]
                 ticks[:, POSITION], ticks[:, SIZE] = positions, TICK.itemsize
-                ticks[:, TIME] = positions + (lap and lap * self._timeline.period_ns)
+                ticks[:, TIME] = positions + self._timeline.lap_ns(lap)
                 batch = Batch.packed(clock, ticks, memoryview(positions.astype("<i8").tobytes()))
                 number = max(number, stop)
                 count = cues.count_until(ELAPSED, number * period_ns, inclusive=False)

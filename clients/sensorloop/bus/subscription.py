@@ -27,7 +27,7 @@ SPIN_NS = 100_000
 QUIET_NS, UNREAD_NS = 800_000, 10_000_000
 # How much is read ahead to put samples that are already late into due order.
 SORT_AHEAD_BYTES = 32 << 20
-POLL_SECONDS = 1.0
+POLL_SECONDS, POLL_STEP_SECONDS = 1.0, 0.001
 # In seconds; the operating system cannot time a longer wait.
 FOREVER = 2e6
 
@@ -149,17 +149,29 @@ class Subscription(Source[Sample]):
         self._read_at_ns = 0
         # How much later the caller got the last sample than it would have from a perfect player.
         self._lag_ns = 0
+        # A sample that was due between these is late by no fault of a caller that polls.
+        self._subscribed_ns = self._asked_in_vain_ns = time.monotonic_ns()
 
     @property
     def ended(self) -> bool:
         """Whether there have been publishers, all have gone, and their samples have been taken."""
-        receiver = self.receiver
-        left = self._dues or self.ready or receiver.published()
-        return receiver.closed.is_set() or bool(receiver.channels() and not left)
+        closed = self.receiver.closed
+        if self._has_run_dry() and not closed.is_set():
+            # Another publisher may have come since, as when a second replay has been started.
+            self.receiver.poll()
+            deadline = time.monotonic() + POLL_SECONDS
+            while self.receiver.polls and self._has_run_dry() and time.monotonic() < deadline:
+                self.wait(POLL_STEP_SECONDS)
+        return closed.is_set() or self._has_run_dry()
 
     def close(self) -> None:
         super().close()
         self._dues, self._makers = [], []
+
+    def _has_run_dry(self) -> bool:
+        receiver = self.receiver
+        left = self._dues or self.ready or receiver.published()
+        return bool(receiver.channels()) and not left
 
     def _fill(self, deadline: float) -> None:
         asked_ns = time.monotonic_ns()
@@ -176,7 +188,7 @@ class Subscription(Source[Sample]):
             elif now_ns - self._read_at_ns > UNREAD_NS and self._read_ahead():
                 return
             if due_ns - SPIN_NS > deadline * 1e9 and time.monotonic() >= deadline:
-                self._lag_ns = 0
+                self._lag_ns, self._asked_in_vain_ns = 0, int(max(now_ns, deadline * 1e9))
                 return
             if due_ns - time.monotonic_ns() <= SLEEP_NS and self._release(asked_ns, deadline):
                 return
@@ -224,6 +236,8 @@ class Subscription(Source[Sample]):
     ) -> Iterator[Sample]:
         """Gives each sample at its due time, and notes its lateness, less the caller's own work."""
         now, lateness = time.monotonic_ns, self.receiver.lateness
+        overdue_ns = self._asked_in_vain_ns - max(dues[0], self._subscribed_ns)
+        self._lag_ns = max(self._lag_ns, overdue_ns)
         for due_ns, sample in zip(dues, samples, strict=False):
             now_ns = now()
             wanted_ns, asked_ns = max(due_ns, (asked_ns or now_ns) - self._lag_ns), 0
@@ -273,13 +287,12 @@ class LatestSubscription(Subscription):
         super().__init__(receiver)
         self._newest: dict[str, Sample] = {}
 
-    @property
-    def ended(self) -> bool:
-        return not self._newest and super().ended
-
     def close(self) -> None:
         super().close()
         self._newest = {}
+
+    def _has_run_dry(self) -> bool:
+        return not self._newest and super()._has_run_dry()
 
     def _fill(self, deadline: float) -> None:
         receiver, newest = self.receiver, self._newest
