@@ -203,6 +203,9 @@ class Stream:
             self.close()
         entry, continues = self._encoder.take(self, key)
         self._entry, session = entry, entry.session
+        if not continues and session.backend.name == "software":
+            # x264's packets depend on all that it has encoded, and a stream's bytes must not.
+            session.close()
         try:
             payload, keyframe = session.encode(pixels, keyframe or not continues)
             layout, backend = session.layout, session.backend

@@ -185,8 +185,7 @@ def test_a_run_finds_nothing_left_of_the_one_before_in_the_jobs_between(cluster,
             assert not cluster.channels().channels
             runs[-1] += to_the_end(samples)
     assert len(on("cam/encoded", runs[0])) == len(on("truth/radar", runs[0])) == 6
-    assert [s[:3] for s in runs[0]] == [s[:3] for s in runs[1]]
-    assert essence(on("truth/radar", runs[0])) == essence(on("truth/radar", runs[1]))
+    assert essence(runs[0]) == essence(runs[1])
 
 
 def test_one_subscription_serves_run_after_run(cluster, drive):
