@@ -63,7 +63,7 @@ def status(address: str | None, wait: float, as_json: bool) -> None:
             ],
         )
     if encoder and not as_json:
-        print(printable(f"\nvideo is encoded {backend_text(encoder.backend)}"))
+        print("\n" + printable(f"video is encoded {backend_text(encoder.backend)}"))
         for session in sorted(encoder.sessions, key=lambda session: session.camera):
             print(printable(f"  {session.camera}: {session.codec} {backend_text(session.backend)}"))
     if missing:
