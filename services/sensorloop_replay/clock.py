@@ -103,9 +103,9 @@ class ReplayClock:
         return ahead_ns - self.lead_ns
 
     def host_times(self, elapsed_ns: Ints) -> Ints:
-        """When those moments are due; now, unless it is `timed`."""
+        """When those moments are due. Unless it is `timed` that is now, a nanosecond apart."""
         if not self.timed:
-            return np.full_like(elapsed_ns, max(self.now(), self.last_due_ns))
+            return max(self.now(), self.last_due_ns + 1) + np.arange(len(elapsed_ns))
         return self._host_ns + self._all_since_anchor(elapsed_ns)
 
     def scaled(self, elapsed_ns: Ints) -> Ints:

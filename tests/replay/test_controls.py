@@ -183,6 +183,8 @@ def test_timestamps_can_be_scaled_with_the_rate_or_moved_to_now(cluster, drive):
     moved = played(cluster, drive, "imu", rate=10, timestamps="now")
     assert before < moved[0].time_ns < moved[-1].time_ns < time.time_ns()
     assert np.ptp([s.time_ns - s.due_ns for s in moved]) < 1000
+    hurried = played(cluster, drive, "imu", rate="unlimited", timestamps="now")
+    assert (np.diff([s.time_ns for s in hurried]) > 0).all()
 
 
 def test_channels_on_different_clocks_keep_their_order_of_arrival(cluster, write):
