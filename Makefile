@@ -11,7 +11,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[can,devices,dev,bench]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[devices,docker,formats,dev,bench]'
 	$(BIN)/python -m compileall -q clients services
 	touch $@
 
