@@ -13,7 +13,6 @@ from sensorloop_cli.commands.options import (
     Data,
     Force,
     Json,
-    Patterns,
     Port,
 )
 
@@ -91,19 +90,6 @@ def channels(address: Address = None, json: Json = False) -> None:
     from sensorloop_cli import inspection
 
     inspection.channels(address, json)
-
-
-@app.command()
-def echo(
-    patterns: Patterns = None,
-    count: Annotated[int | None, Option("--count", "-n", min=1, help="Stop after so many.")] = None,
-    address: Address = None,
-    json: Json = False,
-) -> None:
-    """Print the newest samples. It never holds a publisher back."""
-    from sensorloop_cli import inspection
-
-    inspection.echo(address, patterns or [], count, json)
 
 
 @jobs_app.callback()
