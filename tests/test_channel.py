@@ -4,7 +4,7 @@ import pytest
 import zstandard
 
 import sensorloop
-from sensorloop import Calibration, Channel, Schema
+from sensorloop import Calibration, Channel, Schema, Tensor
 from sensorloop_cli.demo.iou import mean_iou
 
 POINT = np.dtype([("xyz", "f4", 3), ("ring", "u2")], align=True)
@@ -63,6 +63,16 @@ def test_a_description_survives_protobuf():
         ("c", {"encoding": "raw", "metadata": {"a": 1}}, "c: "),
         ("c", {"encoding": "raw", "metadata": {"a": "x" * 2**20}}, "the limit is"),
         ("c", {"encoding": "raw", "calibration": Calibration([1, 2])}, "position needs 3"),
+        ("c", {"encoding": "bayer_rggb8", "width": 8, "height": 5}, "even size"),
+        ("c", {"encoding": "bayer_rggb10p", "width": 6, "height": 6}, "width that 4 divides"),
+        ("c", {"encoding": "bayer_rggb12p", "bit_depth": 14, **SIZE}, "from 8 to 12, not 14"),
+        ("c", {"encoding": "bayer_rggb8", "black_level": 255, **SIZE}, "below white_level"),
+        ("c", {"encoding": "bayer_rggb10p", "white_level": 4095, **SIZE}, "at most 1023"),
+        ("c", {"encoding": "mono16", "black_level": 64, **SIZE}, "for Bayer pictures"),
+        ("c", {"encoding": "tensor"}, "go together"),
+        ("c", {"encoding": "tensor", "tensor": Tensor("object", [2])}, "plain numbers"),
+        ("c", {"encoding": "tensor", "tensor": Tensor("float32", [3, 0])}, "none of them empty"),
+        ("c", {"encoding": "tensor", "tensor": Tensor("float32", [1 << 30])}, "over the limit"),
         ("", {"encoding": "raw"}, "no channel name"),
         ("front/*", {"encoding": "raw"}, "no channel name"),
         ("a\x1b[2J", {"encoding": "raw"}, "no channel name"),
@@ -99,6 +109,28 @@ def test_nv12_red_is_red_in_each_standard(stored, matrix, levels, yuv):
     payload = bytes(yuv[:1]) * 256 + bytes(yuv[1:]) * 64
     fields = {"width": 16, "height": 16, "color_matrix": matrix, "color_range": levels}
     assert np.allclose(stored(payload, encoding="nv12", **fields).array(), (0, 0, 255), atol=3)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "row", "pixels"),
+    [
+        ("bayer_rggb10p", [0xFF, 1, 2, 3, 0b00_01_10_11], [1023, 6, 9, 12]),
+        ("bayer_gbrg12p", [0xAB, 0x12, 0x3C, 0, 0xFF, 0xF1], [0xABC, 0x123, 1, 0xFFF]),
+        ("bayer_bggr8", [1, 2, 3, 4], [1, 2, 3, 4]),
+    ],
+)
+def test_a_mosaic_comes_back_as_the_sensor_read_it(stored, encoding, row, pixels):
+    sample = stored(bytes(row) * 2, encoding=encoding, width=4, height=2, black_level=1)
+    assert sample.array().tolist() == [pixels, pixels]
+    assert sample.info.black_level == 1
+
+
+def test_a_tensor_comes_back_in_its_shape(stored):
+    values = np.arange(24, dtype=np.float16).reshape(1, 2, 3, 4)
+    layout = {"encoding": "tensor", "tensor": Tensor("float16", values.shape)}
+    assert np.array_equal(stored(values, **layout).array(), values)
+    with pytest.raises(sensorloop.InvalidError, match="a tensor is float16 of shape"):
+        stored(values[0], **layout)
 
 
 def test_stride_and_byte_order_are_honoured(stored):

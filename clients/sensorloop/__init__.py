@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sensorloop.bus.connection import Connection, connect
     from sensorloop.bus.publisher import Publisher
     from sensorloop.bus.subscription import Subscription
-    from sensorloop.channel import Calibration, Channel, Schema
+    from sensorloop.channel import Calibration, Channel, Schema, Tensor
     from sensorloop.join import Joined
     from sensorloop.media.palette import Palette
     from sensorloop.rec.annotations import Attachment, Mark
@@ -55,6 +55,7 @@ __all__ = [
     "Schema",
     "StorageError",
     "Subscription",
+    "Tensor",
     "UnavailableError",
     "WaitError",
     "Writer",
@@ -80,6 +81,7 @@ _MODULES = {
     "Sample": "sample",
     "Schema": "channel",
     "Subscription": "bus.subscription",
+    "Tensor": "channel",
     "Writer": "rec.writer",
     "connect": "bus.connection",
     "load_key": "rec.keys",

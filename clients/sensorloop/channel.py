@@ -1,6 +1,7 @@
 """Channels: what a stream of samples is, and how its payloads are laid out."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sensorloop.encodings import (
+    BAYER,
     ENCODINGS,
     MAX_IMAGE_SIDE,
     MAX_PAYLOAD_BYTES,
@@ -22,6 +24,7 @@ from sensorloop.v1 import channel_pb2 as pb
 
 MAX_NAME_LENGTH = 255
 MAX_DESCRIPTION_BYTES = 1 << 20
+MAX_TENSOR_AXES = 8
 # In the order of their numbers in channel.proto, from 1.
 KINDS = ("camera", "lidar", "radar", "imu", "gnss", "can", "osi", "other")
 CLOCKS = ("simulation", "gps", "ptp", "internal")
@@ -51,6 +54,13 @@ class Schema(NamedTuple):
     data: bytes = b""
 
 
+class Tensor(NamedTuple):
+    """The type of a tensor's numbers, such as "float32", and its shape, last axis fastest."""
+
+    type: str
+    shape: Sequence[int]
+
+
 @dataclass(frozen=True)
 class Channel:
     """A named stream of samples. An instance is always valid; channel.proto explains each field."""
@@ -71,7 +81,11 @@ class Channel:
     color_matrix: str = ""
     color_range: str = ""
     palette: bytes = field(default=b"", repr=False)
+    bit_depth: int = 0
+    black_level: int = 0
+    white_level: int = 0
     dtype: np.dtype[Any] | None = None
+    tensor: Tensor | None = None
     calibration: Calibration | None = None
     schema: Schema | None = None
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -95,6 +109,7 @@ class Channel:
         try:
             object.__setattr__(self, "palette", bytes(self.palette))
             self._check_records()
+            self._check_tensor()
             self._check_calibration()
             size = self.to_proto().ByteSize()
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -110,6 +125,7 @@ class Channel:
             raise self._invalid("a palette has three bytes for each colour")
         if self.plain_format:
             self._check_picture()
+        self._check_levels()
 
     @classmethod
     def of(cls, channel: "str | Channel", **fields: Any) -> "Channel":
@@ -131,14 +147,17 @@ class Channel:
 
     @cached_property
     def pixel_dtype(self) -> np.dtype[Any]:
-        """The type of one number in a picture of `plain_format`, in the declared byte order."""
-        return self._ordered(np.dtype(PIXEL_FORMATS[self.plain_format].dtype))
+        """The type of one number in a plain picture or a tensor, in the declared byte order."""
+        name = self.tensor.type if self.tensor else PIXEL_FORMATS[self.plain_format].dtype
+        return self._ordered(np.dtype(name))
 
     @cached_property
     def pixel_shape(self) -> tuple[int, ...]:
-        """The shape of a picture of `plain_format` as it is stored, without row padding."""
-        _, components, rows = PIXEL_FORMATS[self.plain_format]
-        shape = (int(self.height * rows), self.width)
+        """The shape of a plain picture or a tensor as it is stored, without row padding."""
+        if self.tensor:
+            return tuple(self.tensor.shape)
+        _, components, rows, columns = PIXEL_FORMATS[self.plain_format]
+        shape = (int(self.height * rows), int(self.width * columns))
         return shape if components == 1 else (*shape, components)
 
     @cached_property
@@ -154,7 +173,18 @@ class Channel:
     @cached_property
     def sample_bytes(self) -> int:
         """The size that every payload has, or 0 where it varies."""
-        return self.picture_bytes if self.encoding in PIXEL_FORMATS else 0
+        return self.picture_bytes if self.encoding in PIXEL_FORMATS or self.tensor else 0
+
+    @cached_property
+    def levels(self) -> tuple[int, int]:
+        """What a Bayer pixel reads in the dark, and when it is saturated."""
+        bits = self.bit_depth or BAYER[self.plain_format].bits
+        return self.black_level, self.white_level or (1 << bits) - 1
+
+    @property
+    def frame_name(self) -> str:
+        """Such as "1920x1080 bgr8 frame", for messages."""
+        return "tensor" if self.tensor else f"{self.width}x{self.height} {self.encoding} frame"
 
     def check_size(self, size: int) -> None:
         """Raises unless a payload of `size` bytes can be one of this channel's."""
@@ -163,10 +193,7 @@ class Channel:
                 f"{self.name}: a payload of {size} bytes is over the limit of {MAX_PAYLOAD_BYTES}"
             )
         if self.sample_bytes and size != self.sample_bytes:
-            raise self._invalid(
-                f"a {self.width}x{self.height} {self.encoding} frame has "
-                f"{self.sample_bytes} bytes, not {size}"
-            )
+            raise self._invalid(f"a {self.frame_name} has {self.sample_bytes} bytes, not {size}")
         if size < 0 or (self.dtype is not None and size % self.dtype.itemsize):
             unit = f"{self.dtype.itemsize}-byte records" if self.dtype is not None else "bytes"
             raise self._invalid(f"{size} bytes are not a whole number of {unit}")
@@ -183,6 +210,7 @@ class Channel:
             simulated=self.simulated,
             latched=self.latched,
             image=pb.ImageLayout(**{name: getattr(self, name) for name in _IMAGE_FIELDS}),
+            tensor=self.tensor and pb.TensorLayout(**self.tensor._asdict()),
             calibration=self.calibration and pb.Calibration(**self.calibration._asdict()),
             schema=self.schema and pb.Schema(**self.schema._asdict()),
             metadata=self.metadata,
@@ -219,6 +247,7 @@ class Channel:
             latched=message.latched,
             **members(message.image, _IMAGE_FIELDS),
             dtype=_record_dtype(message) if has("record") else None,
+            tensor=Tensor(**members(message.tensor, Tensor._fields)) if has("tensor") else None,
             calibration=Calibration(**members(message.calibration, Calibration._fields))
             if has("calibration")
             else None,
@@ -245,8 +274,11 @@ class Channel:
                 f"{self.encoding} needs a width and a height from 1 to {MAX_IMAGE_SIDE}, "
                 f"not {self.width}x{self.height}"
             )
-        if self.plain_format == "nv12" and (self.width % 2 or self.height % 2):
-            raise self._invalid(f"nv12 needs an even size, not {self.width}x{self.height}")
+        layout = self.plain_format
+        if (layout == "nv12" or layout in BAYER) and (self.width % 2 or self.height % 2):
+            raise self._invalid(f"{layout} needs an even size, not {self.width}x{self.height}")
+        if self.width * PIXEL_FORMATS[layout].columns % 1:
+            raise self._invalid(f"{layout} needs a width that 4 divides, not {self.width}")
         if 0 < self.stride < self.row_bytes:
             raise self._invalid(f"a stride of {self.stride} is less than a row's {self.row_bytes}")
         if self.picture_bytes > MAX_PAYLOAD_BYTES:
@@ -254,6 +286,33 @@ class Channel:
                 f"{self.name}: a frame of {self.picture_bytes} bytes is over the limit of "
                 f"{MAX_PAYLOAD_BYTES}"
             )
+
+    def _check_levels(self) -> None:
+        if self.plain_format not in BAYER:
+            if self.bit_depth or self.black_level or self.white_level:
+                raise self._invalid("bit_depth, black_level and white_level are for Bayer pictures")
+            return
+        stored = BAYER[self.plain_format].bits
+        if self.bit_depth and not 8 <= self.bit_depth <= stored:
+            raise self._invalid(f"bit_depth is from 8 to {stored}, not {self.bit_depth}")
+        (black, white), top = self.levels, (1 << (self.bit_depth or stored)) - 1
+        if not black < white <= top:
+            raise self._invalid(
+                f"black_level {black} has to be below white_level {white}, and that at most {top}"
+            )
+
+    def _check_tensor(self) -> None:
+        if (self.encoding == "tensor") != (self.tensor is not None):
+            raise self._invalid("the encoding 'tensor' and tensor=Tensor(type, shape) go together")
+        if self.tensor is None:
+            return
+        name, shape = np.dtype(self.tensor[0]).name, tuple(map(operator.index, self.tensor[1]))
+        if name not in FIELD_TYPES or self.stride:
+            raise self._invalid(f"a tensor holds plain numbers without padding, not {name}")
+        if not 0 < len(shape) <= MAX_TENSOR_AXES or min(shape) < 1:
+            raise self._invalid(f"a tensor has 1 to {MAX_TENSOR_AXES} axes, none of them empty")
+        object.__setattr__(self, "tensor", Tensor(name, shape))
+        self.check_size(self.sample_bytes)
 
     def _check_records(self) -> None:
         if (self.encoding == "struct") != (self.dtype is not None):

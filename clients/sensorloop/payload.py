@@ -36,7 +36,7 @@ def as_pixels(channel: Channel, frame: Payload) -> NDArray[Any]:
     shape, dtype = channel.pixel_shape, channel.pixel_dtype
     if frame.shape not in (shape, (*shape, 1)) or frame.dtype.type != dtype.type:
         raise InvalidError(
-            f"{channel.name}: a {channel.width}x{channel.height} {channel.encoding} frame is "
+            f"{channel.name}: a {channel.frame_name} is "
             f"{dtype.name} of shape {shape}, not {frame.dtype.name} of shape {frame.shape}"
         )
     return frame.astype(dtype, copy=False).reshape(shape)

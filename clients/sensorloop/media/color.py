@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
+from sensorloop.encodings import BAYER
 
 if TYPE_CHECKING:
     import av
@@ -18,7 +19,7 @@ _BT601_TAGS = (2, 5, 6)
 
 
 def to_bgr(channel: Channel, pixels: NDArray[Any]) -> NDArray[Any]:
-    """Colour as (height, width, 3) uint8 BGR, without alpha; grey stays (height, width)."""
+    """Colour as (height, width, 3) uint8 BGR, without alpha; grey and mosaics have two axes."""
     match channel.plain_format:
         case "rgb8" | "bgra8" as layout:
             import cv2
@@ -32,7 +33,34 @@ def to_bgr(channel: Channel, pixels: NDArray[Any]) -> NDArray[Any]:
             frame.colorspace = FFMPEG_MATRICES[channel.color_matrix]
             frame.color_range = FFMPEG_RANGES[channel.color_range]
             return frame_to_bgr(frame)
+        case layout if layout in BAYER:
+            return unpacked(pixels, BAYER[layout].bits)
     return pixels
+
+
+def unpacked(stored: NDArray[Any], bits: int) -> NDArray[Any]:
+    """A mosaic as (height, width) numbers: RAW10 and RAW12 as uint16, and others as they are."""
+    if bits not in (10, 12):
+        return stored
+    low_bits = bits - 8
+    count = 8 // low_bits
+    groups = stored.reshape(len(stored), -1, count + 1)
+    pixels = np.empty((*groups.shape[:2], count), np.uint16)
+    for index in range(count):
+        low = groups[..., count] >> index * low_bits & (1 << low_bits) - 1
+        pixels[..., index] = groups[..., index].astype(np.uint16) << low_bits | low
+    return pixels.reshape(len(stored), -1)
+
+
+def mosaic_to_bgr(channel: Channel, mosaic: NDArray[Any]) -> NDArray[Any]:
+    """What `array()` gives for a Bayer channel, as uint8 BGR: linear, and not white balanced."""
+    import cv2
+
+    black, white = channel.levels
+    code = getattr(cv2, f"COLOR_Bayer{BAYER[channel.plain_format].order.upper()}2BGR")
+    gain = 255 / (white - black)
+    colour = cv2.cvtColor(mosaic, code)
+    return cv2.addWeighted(colour, gain, colour, 0, -black * gain, dtype=cv2.CV_8U)
 
 
 def plane_of(frame: "av.VideoFrame", index: int) -> NDArray[np.uint8]:

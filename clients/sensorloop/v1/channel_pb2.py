@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsensorloop/v1/channel.proto\x12\rsensorloop.v1\"\x98\x04\n\x07\x43hannel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\x12!\n\x04kind\x18\x03 \x01(\x0e\x32\x13.sensorloop.v1.Kind\x12#\n\x05\x63lock\x18\x04 \x01(\x0e\x32\x14.sensorloop.v1.Clock\x12\x19\n\x11\x63lock_accuracy_ns\x18\x05 \x01(\x04\x12,\n\nbyte_order\x18\x06 \x01(\x0e\x32\x18.sensorloop.v1.ByteOrder\x12\x0f\n\x07rate_hz\x18\x07 \x01(\x01\x12\x11\n\tsimulated\x18\x08 \x01(\x08\x12\x0f\n\x07latched\x18\t \x01(\x08\x12)\n\x05image\x18\n \x01(\x0b\x32\x1a.sensorloop.v1.ImageLayout\x12+\n\x06record\x18\x0b \x01(\x0b\x32\x1b.sensorloop.v1.RecordLayout\x12/\n\x0b\x63\x61libration\x18\x0c \x01(\x0b\x32\x1a.sensorloop.v1.Calibration\x12%\n\x06schema\x18\r \x01(\x0b\x32\x15.sensorloop.v1.Schema\x12\x36\n\x08metadata\x18\x0e \x03(\x0b\x32$.sensorloop.v1.Channel.MetadataEntry\x12\x0e\n\x06source\x18\x0f \x01(\t\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8e\x01\n\x0bImageLayout\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\r\x12\x14\n\x0cpixel_format\x18\x04 \x01(\t\x12\x14\n\x0c\x63olor_matrix\x18\x05 \x01(\t\x12\x13\n\x0b\x63olor_range\x18\x06 \x01(\t\x12\x0f\n\x07palette\x18\x07 \x01(\x0c\"\x93\x01\n\x0cRecordLayout\x12\x31\n\x06\x66ields\x18\x01 \x03(\x0b\x32!.sensorloop.v1.RecordLayout.Field\x12\x0c\n\x04size\x18\x02 \x01(\r\x1a\x42\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\r\x12\r\n\x05shape\x18\x04 \x03(\r\"z\n\x0b\x43\x61libration\x12\x10\n\x08position\x18\x01 \x03(\x01\x12\x17\n\x0forientation_deg\x18\x02 \x03(\x01\x12\x12\n\nintrinsics\x18\x03 \x03(\x01\x12\x18\n\x10\x64istortion_model\x18\x04 \x01(\t\x12\x12\n\ndistortion\x18\x05 \x03(\x01\"6\n\x06Schema\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c*\x96\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0bKIND_CAMERA\x10\x01\x12\x0e\n\nKIND_LIDAR\x10\x02\x12\x0e\n\nKIND_RADAR\x10\x03\x12\x0c\n\x08KIND_IMU\x10\x04\x12\r\n\tKIND_GNSS\x10\x05\x12\x0c\n\x08KIND_CAN\x10\x06\x12\x0c\n\x08KIND_OSI\x10\x07\x12\x0e\n\nKIND_OTHER\x10\x08*f\n\x05\x43lock\x12\x15\n\x11\x43LOCK_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43LOCK_SIMULATION\x10\x01\x12\r\n\tCLOCK_GPS\x10\x02\x12\r\n\tCLOCK_PTP\x10\x03\x12\x12\n\x0e\x43LOCK_INTERNAL\x10\x04*R\n\tByteOrder\x12\x1a\n\x16\x42YTE_ORDER_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42YTE_ORDER_LITTLE\x10\x01\x12\x12\n\x0e\x42YTE_ORDER_BIG\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsensorloop/v1/channel.proto\x12\rsensorloop.v1\"\xc5\x04\n\x07\x43hannel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\x12!\n\x04kind\x18\x03 \x01(\x0e\x32\x13.sensorloop.v1.Kind\x12#\n\x05\x63lock\x18\x04 \x01(\x0e\x32\x14.sensorloop.v1.Clock\x12\x19\n\x11\x63lock_accuracy_ns\x18\x05 \x01(\x04\x12,\n\nbyte_order\x18\x06 \x01(\x0e\x32\x18.sensorloop.v1.ByteOrder\x12\x0f\n\x07rate_hz\x18\x07 \x01(\x01\x12\x11\n\tsimulated\x18\x08 \x01(\x08\x12\x0f\n\x07latched\x18\t \x01(\x08\x12)\n\x05image\x18\n \x01(\x0b\x32\x1a.sensorloop.v1.ImageLayout\x12+\n\x06record\x18\x0b \x01(\x0b\x32\x1b.sensorloop.v1.RecordLayout\x12/\n\x0b\x63\x61libration\x18\x0c \x01(\x0b\x32\x1a.sensorloop.v1.Calibration\x12%\n\x06schema\x18\r \x01(\x0b\x32\x15.sensorloop.v1.Schema\x12\x36\n\x08metadata\x18\x0e \x03(\x0b\x32$.sensorloop.v1.Channel.MetadataEntry\x12\x0e\n\x06source\x18\x0f \x01(\t\x12+\n\x06tensor\x18\x10 \x01(\x0b\x32\x1b.sensorloop.v1.TensorLayout\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcb\x01\n\x0bImageLayout\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\r\x12\x14\n\x0cpixel_format\x18\x04 \x01(\t\x12\x14\n\x0c\x63olor_matrix\x18\x05 \x01(\t\x12\x13\n\x0b\x63olor_range\x18\x06 \x01(\t\x12\x0f\n\x07palette\x18\x07 \x01(\x0c\x12\x11\n\tbit_depth\x18\x08 \x01(\r\x12\x13\n\x0b\x62lack_level\x18\t \x01(\r\x12\x13\n\x0bwhite_level\x18\n \x01(\r\"+\n\x0cTensorLayout\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\"\x93\x01\n\x0cRecordLayout\x12\x31\n\x06\x66ields\x18\x01 \x03(\x0b\x32!.sensorloop.v1.RecordLayout.Field\x12\x0c\n\x04size\x18\x02 \x01(\r\x1a\x42\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\r\x12\r\n\x05shape\x18\x04 \x03(\r\"z\n\x0b\x43\x61libration\x12\x10\n\x08position\x18\x01 \x03(\x01\x12\x17\n\x0forientation_deg\x18\x02 \x03(\x01\x12\x12\n\nintrinsics\x18\x03 \x03(\x01\x12\x18\n\x10\x64istortion_model\x18\x04 \x01(\t\x12\x12\n\ndistortion\x18\x05 \x03(\x01\"6\n\x06Schema\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c*\x96\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0bKIND_CAMERA\x10\x01\x12\x0e\n\nKIND_LIDAR\x10\x02\x12\x0e\n\nKIND_RADAR\x10\x03\x12\x0c\n\x08KIND_IMU\x10\x04\x12\r\n\tKIND_GNSS\x10\x05\x12\x0c\n\x08KIND_CAN\x10\x06\x12\x0c\n\x08KIND_OSI\x10\x07\x12\x0e\n\nKIND_OTHER\x10\x08*f\n\x05\x43lock\x12\x15\n\x11\x43LOCK_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43LOCK_SIMULATION\x10\x01\x12\r\n\tCLOCK_GPS\x10\x02\x12\r\n\tCLOCK_PTP\x10\x03\x12\x12\n\x0e\x43LOCK_INTERNAL\x10\x04*R\n\tByteOrder\x12\x1a\n\x16\x42YTE_ORDER_UNSPECIFIED\x10\x00\x12\x15\n\x11\x42YTE_ORDER_LITTLE\x10\x01\x12\x12\n\x0e\x42YTE_ORDER_BIG\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,24 +33,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHANNEL_METADATAENTRY']._loaded_options = None
   _globals['_CHANNEL_METADATAENTRY']._serialized_options = b'8\001'
-  _globals['_KIND']._serialized_start=1061
-  _globals['_KIND']._serialized_end=1211
-  _globals['_CLOCK']._serialized_start=1213
-  _globals['_CLOCK']._serialized_end=1315
-  _globals['_BYTEORDER']._serialized_start=1317
-  _globals['_BYTEORDER']._serialized_end=1399
+  _globals['_KIND']._serialized_start=1212
+  _globals['_KIND']._serialized_end=1362
+  _globals['_CLOCK']._serialized_start=1364
+  _globals['_CLOCK']._serialized_end=1466
+  _globals['_BYTEORDER']._serialized_start=1468
+  _globals['_BYTEORDER']._serialized_end=1550
   _globals['_CHANNEL']._serialized_start=47
-  _globals['_CHANNEL']._serialized_end=583
-  _globals['_CHANNEL_METADATAENTRY']._serialized_start=536
-  _globals['_CHANNEL_METADATAENTRY']._serialized_end=583
-  _globals['_IMAGELAYOUT']._serialized_start=586
-  _globals['_IMAGELAYOUT']._serialized_end=728
-  _globals['_RECORDLAYOUT']._serialized_start=731
-  _globals['_RECORDLAYOUT']._serialized_end=878
-  _globals['_RECORDLAYOUT_FIELD']._serialized_start=812
-  _globals['_RECORDLAYOUT_FIELD']._serialized_end=878
-  _globals['_CALIBRATION']._serialized_start=880
-  _globals['_CALIBRATION']._serialized_end=1002
-  _globals['_SCHEMA']._serialized_start=1004
-  _globals['_SCHEMA']._serialized_end=1058
+  _globals['_CHANNEL']._serialized_end=628
+  _globals['_CHANNEL_METADATAENTRY']._serialized_start=581
+  _globals['_CHANNEL_METADATAENTRY']._serialized_end=628
+  _globals['_IMAGELAYOUT']._serialized_start=631
+  _globals['_IMAGELAYOUT']._serialized_end=834
+  _globals['_TENSORLAYOUT']._serialized_start=836
+  _globals['_TENSORLAYOUT']._serialized_end=879
+  _globals['_RECORDLAYOUT']._serialized_start=882
+  _globals['_RECORDLAYOUT']._serialized_end=1029
+  _globals['_RECORDLAYOUT_FIELD']._serialized_start=963
+  _globals['_RECORDLAYOUT_FIELD']._serialized_end=1029
+  _globals['_CALIBRATION']._serialized_start=1031
+  _globals['_CALIBRATION']._serialized_end=1153
+  _globals['_SCHEMA']._serialized_start=1155
+  _globals['_SCHEMA']._serialized_end=1209
 # @@protoc_insertion_point(module_scope)

@@ -141,11 +141,17 @@ class Channel(_message.Message):
     SCHEMA_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    TENSOR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """For instance "front/image": 1 to 255 printable characters, none of them * ? or [."""
     encoding: _builtins.str
-    """What a payload is. Plain pictures: bgr8, rgb8, bgra8, nv12, mono8, mono16, mono32f. Compressed
-    pictures: h264, hevc, jpeg, png, exr, zstd. Others: struct, protobuf, json, cdr, ros1, raw.
+    """What a payload is. Plain pictures: bgr8, rgb8, bgra8, nv12, mono8, mono16, mono32f, and Bayer
+    mosaics. Compressed pictures: h264, hevc, jpeg, png, exr, zstd. Others: tensor, struct, protobuf,
+    json, cdr, ros1, raw.
+
+    A mosaic is "bayer_", the colours of its top left 2x2 pixels row by row (rggb, bggr, grbg or gbrg),
+    and how they are stored: "8", "16", or "10p" or "12p", packed as in MIPI CSI-2. There, four (or two)
+    bytes hold the high 8 bits of as many pixels, and the next their low bits, first pixel lowest.
     """
     kind: Global___Kind.ValueType
     """The sort of sensor."""
@@ -183,6 +189,10 @@ class Channel(_message.Message):
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Free text."""
 
+    @_builtins.property
+    def tensor(self) -> Global___TensorLayout:
+        """Set for the encoding "tensor"."""
+
     def __init__(
         self,
         *,
@@ -201,10 +211,11 @@ class Channel(_message.Message):
         schema: Global___Schema | None = ...,
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         source: _builtins.str = ...,
+        tensor: Global___TensorLayout | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "image", b"image", "record", b"record", "schema", b"schema"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "image", b"image", "record", b"record", "schema", b"schema", "tensor", b"tensor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["byte_order", b"byte_order", "calibration", b"calibration", "clock", b"clock", "clock_accuracy_ns", b"clock_accuracy_ns", "encoding", b"encoding", "image", b"image", "kind", b"kind", "latched", b"latched", "metadata", b"metadata", "name", b"name", "rate_hz", b"rate_hz", "record", b"record", "schema", b"schema", "simulated", b"simulated", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["byte_order", b"byte_order", "calibration", b"calibration", "clock", b"clock", "clock_accuracy_ns", b"clock_accuracy_ns", "encoding", b"encoding", "image", b"image", "kind", b"kind", "latched", b"latched", "metadata", b"metadata", "name", b"name", "rate_hz", b"rate_hz", "record", b"record", "schema", b"schema", "simulated", b"simulated", "source", b"source", "tensor", b"tensor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -223,6 +234,9 @@ class ImageLayout(_message.Message):
     COLOR_MATRIX_FIELD_NUMBER: _builtins.int
     COLOR_RANGE_FIELD_NUMBER: _builtins.int
     PALETTE_FIELD_NUMBER: _builtins.int
+    BIT_DEPTH_FIELD_NUMBER: _builtins.int
+    BLACK_LEVEL_FIELD_NUMBER: _builtins.int
+    WHITE_LEVEL_FIELD_NUMBER: _builtins.int
     width: _builtins.int
     """In pixels."""
     height: _builtins.int
@@ -241,6 +255,12 @@ class ImageLayout(_message.Message):
     """For label images: the colours that they can have, three bytes each, as R, G, B. Video that is
     not exact is to be snapped to them.
     """
+    bit_depth: _builtins.int
+    """For a mosaic: how many of the low bits the sensor uses, from 8. 0: all that are stored."""
+    black_level: _builtins.int
+    """For a mosaic: what a pixel reads in the dark."""
+    white_level: _builtins.int
+    """For a mosaic: what a saturated pixel reads. 0: the most that bit_depth allows."""
     def __init__(
         self,
         *,
@@ -251,14 +271,45 @@ class ImageLayout(_message.Message):
         color_matrix: _builtins.str = ...,
         color_range: _builtins.str = ...,
         palette: _builtins.bytes = ...,
+        bit_depth: _builtins.int = ...,
+        black_level: _builtins.int = ...,
+        white_level: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["color_matrix", b"color_matrix", "color_range", b"color_range", "height", b"height", "palette", b"palette", "pixel_format", b"pixel_format", "stride", b"stride", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bit_depth", b"bit_depth", "black_level", b"black_level", "color_matrix", b"color_matrix", "color_range", b"color_range", "height", b"height", "palette", b"palette", "pixel_format", b"pixel_format", "stride", b"stride", "white_level", b"white_level", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ImageLayout: _TypeAlias = ImageLayout  # noqa: Y015
+
+@_typing.final
+class TensorLayout(_message.Message):
+    """A payload that is one array of numbers, without padding."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """bool, int8 to int64, uint8 to uint64, or float16 to float64."""
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Elements along each of 1 to 8 axes, last axis fastest."""
+
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TensorLayout: _TypeAlias = TensorLayout  # noqa: Y015
 
 @_typing.final
 class RecordLayout(_message.Message):
