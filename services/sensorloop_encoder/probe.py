@@ -18,7 +18,7 @@ from sensorloop.v1.encoder_pb2 import EncodeSettings
 from sensorloop_encoder.nvenc import Gpu, NoNvenc, NvencEncoder
 from sensorloop_encoder.plan import Plan
 from sensorloop_encoder.stills import still_encoder
-from sensorloop_encoder.video import VideoFormat, tagged, to_planes
+from sensorloop_encoder.video import VideoFormat, to_planes
 
 PATTERN = Channel("probe", "bgr8", width=256, height=256)
 # Speeds are compared at a size that matters.
@@ -68,7 +68,7 @@ def _check(gpu: Gpu, mode: Mode) -> None:
                 sent[::3, ::5] ^= 1  # What no lossy coder keeps.
             packet, keyframe = encoder.encode(to_planes(sent, "bgr8", video), keyframe=not number)
             try:
-                (frame,) = decoder.decode(av.Packet(tagged(packet, video) if keyframe else packet))
+                (frame,) = decoder.decode(av.Packet(video.tagged(packet) if keyframe else packet))
                 got = frame_to_bgr(frame)
                 near = cv2.PSNR(got, sent) >= LEAST_PSNR_DB
                 right = np.array_equal(got, sent) if video.plan.exact else near

@@ -15,9 +15,9 @@ from sensorloop_encoder.device import DeviceFrame
 from sensorloop_encoder.gpus import CONFIGURED, Gpus
 from sensorloop_encoder.nvenc import NoNvenc, NvencEncoder
 from sensorloop_encoder.plan import Plan
-from sensorloop_encoder.software import SoftwareEncoder
+from sensorloop_encoder.software import software_encoder
 from sensorloop_encoder.stills import still_encoder
-from sensorloop_encoder.video import VideoEncoder, VideoFormat, tagged, to_planes
+from sensorloop_encoder.video import VideoEncoder, VideoFormat, to_planes
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ class Session:
         self.backend = in_software(why)
         if codec in VIDEO:
             video = VideoFormat.of(self.camera, codec, self._plan)
-            self._start(SoftwareEncoder(video), video)
+            self._start(software_encoder(video), video)
             return
         self.codec, self._still = codec, still_encoder(codec, self.camera, self._plan.quality)
         plain: dict[str, Any] = {"color_matrix": "", "color_range": "", "byte_order": "little"}
@@ -156,7 +156,7 @@ class Session:
         # Counted here, so that both back ends have their keyframes in the same places.
         packet, keyframe = encoder.encode(planes, keyframe or self._since_keyframe >= video.gop)
         self._since_keyframe = 1 if keyframe else self._since_keyframe + 1
-        return tagged(packet, video) if keyframe else packet, keyframe
+        return video.tagged(packet) if keyframe else packet, keyframe
 
 
 def _on_host(frame: Frame) -> NDArray[Any]:

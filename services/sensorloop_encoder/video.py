@@ -4,18 +4,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, Protocol
 
-import av
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
-from sensorloop.media.color import FFMPEG_MATRICES
+from sensorloop.media.color import to_i420
+from sensorloop.media.video_encoder import DEFAULT_RATE, coded_side, padded, tagged
 from sensorloop_encoder.plan import Plan
-
-# x265 takes nothing smaller.
-LEAST_SIDE = 16
-DEFAULT_RATE = Fraction(30)
 
 # NVENC's names. YUV420 and NV12 are (H * 3/2, W), YUV444 is (3, H, W), and ARGB is (H, W, 4) BGRA.
 Layout = Literal["YUV420", "NV12", "YUV444", "ARGB"]
@@ -55,11 +51,14 @@ class VideoFormat:
                 camera.color_matrix or matrix,
                 camera.color_range or levels,
             )
-        width, height = (max(side + side % 2, LEAST_SIDE) for side in (camera.width, camera.height))
+        width, height = coded_side(camera.width), coded_side(camera.height)
         rate = Fraction(min(camera.rate_hz, 1000)).limit_denominator(1001) or DEFAULT_RATE
         # A latched picture is all that is sent again after a restart, so it has to stand alone.
         gop = 1 if camera.latched else plan.gop
         return cls(codec, plan, width, height, layout, rate, gop, matrix, levels)
+
+    def tagged(self, keyframe: bytes) -> bytes:
+        return tagged(keyframe, self.codec, self.matrix, self.levels)
 
 
 class VideoEncoder(Protocol):
@@ -78,9 +77,9 @@ def to_planes(pixels: NDArray[Any], encoding: str, video: VideoFormat) -> NDArra
         if pixels.shape == (height * 3 // 2, width):
             return np.ascontiguousarray(pixels)
         luma, chroma = np.split(pixels, [len(pixels) * 2 // 3])
-        pairs = _padded(chroma.reshape(len(chroma), -1, 2), height // 2, width // 2)
-        return np.vstack([_padded(luma, height, width), pairs.reshape(-1, width)])
-    pixels = _padded(pixels, height, width)
+        pairs = padded(chroma.reshape(len(chroma), -1, 2), height // 2, width // 2)
+        return np.vstack([padded(luma, height, width), pairs.reshape(-1, width)])
+    pixels = padded(pixels, height, width)
     if video.layout == "YUV444":
         planes = np.empty((3, height, width), np.uint8)
         pairs_of = [
@@ -89,24 +88,5 @@ def to_planes(pixels: NDArray[Any], encoding: str, video: VideoFormat) -> NDArra
         cv2.mixChannels([pixels], list(planes), pairs_of)
         return planes
     if encoding == "mono8":
-        return np.vstack([pixels, np.full((height // 2, width), 128, np.uint8)])
+        return to_i420(pixels, video.matrix, video.levels)
     return cv2.cvtColor(pixels, _TO_I420[encoding])  # type: ignore[return-value]
-
-
-def tagged(keyframe: bytes, video: VideoFormat) -> bytes:
-    """Writes the colour tags into the parameter sets, which NVENC cannot do itself."""
-    # Cameras and simulators give sRGB, whose primaries are those of BT.709.
-    tags = (
-        f"matrix_coefficients={FFMPEG_MATRICES[video.matrix]}:colour_primaries=1:"
-        f"transfer_characteristics=1:video_full_range_flag={int(video.levels == 'full')}"
-    )
-    rewriter = av.BitStreamFilterContext(f"{video.codec}_metadata={tags}", video.codec)
-    (packet,) = rewriter.filter(av.Packet(keyframe))
-    return bytes(packet)
-
-
-def _padded(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
-    below, right = height - pixels.shape[0], width - pixels.shape[1]
-    if not (below or right):
-        return pixels
-    return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_REPLICATE)

@@ -1,3 +1,4 @@
+import av
 import cantools
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from osi3.osi_sensorview_pb2 import SensorView
 import sensorloop
 from sensorloop import Schema, layouts
 from sensorloop.media.encode import to_exr
+from sensorloop.media.video_encoder import SoftwareEncoder, tagged
 from tests.processes import take
 from tests.replay.playing import MS, POINTS, essence, flagged, on, played, to_the_end
 
@@ -127,6 +129,38 @@ def test_video_is_encoded_anew_from_a_fault_to_the_next_keyframe(cluster, video)
         assert sample.array().mean(axis=(0, 1)) == pytest.approx(colour, abs=7)
         assert (sample.array()[..., 1].std() > 3) == (7 <= n < 13)
     assert essence(played(cluster, video, "film", faults=faults, rate=1)) == essence(samples)
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize(
+    ("matrix", "levels", "tags"),
+    [("bt709", "limited", (1, 1)), ("bt601", "full", (6, 2)), ("bt709", "full", (1, 2))],
+)
+def test_altered_video_keeps_the_colours_that_its_channel_declares(
+    cluster, write, codec, matrix, levels, tags
+):
+    yuv = (90, 100, 180)
+    planes = np.repeat(np.array(yuv, np.uint8), [64 * 48, 32 * 24, 32 * 24]).reshape(-1, 64)
+    encoder = SoftwareEncoder(codec, 64, 48, ["qp=10"])
+    with write() as out:
+        film = out.channel("film", encoding=codec, color_matrix=matrix, color_range=levels)
+        bare = out.channel(film.channel, name="bare")
+        for n in range(4):
+            packet, keyframe = encoder.encode(planes, keyframe=not n)
+            film.send(
+                packet if n else tagged(packet, codec, matrix, levels), n * MS, flags=keyframe
+            )
+            bare.send(packet, n * MS, flags=keyframe)
+    samples = with_fault(cluster, out.path, "film", "freeze", start_ns=2 * MS)
+    untagged = next(sensorloop.Recording(out.path).samples("bare"))
+    assert np.array_equal(untagged.array(), samples[0].array())
+    assert flagged(samples) == [2, 3]
+    decoder = av.CodecContext.create(codec, "r")
+    frames = [f for s in samples for f in decoder.decode(av.Packet(bytes(s.payload)))]
+    for frame in frames + decoder.decode(None):
+        assert [bytes(plane)[0] for plane in frame.planes] == pytest.approx(yuv, abs=2)
+        assert (frame.colorspace, frame.color_range) == tags
+    assert samples[3].array()[0, 0] == pytest.approx(samples[0].array()[0, 0].tolist(), abs=3)
 
 
 def test_a_blackout_between_two_keyframes_begins_at_once(cluster, video):

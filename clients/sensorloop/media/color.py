@@ -14,8 +14,12 @@ if TYPE_CHECKING:
 # FFmpeg's numbers; those for matrices are also the ones in H.264 and HEVC.
 FFMPEG_MATRICES = {"": 6, "bt601": 6, "bt709": 1, "identity": 0}
 FFMPEG_RANGES = {"": 1, "limited": 1, "full": 2}
+UNTAGGED = 2
+NO_COLOR = 128
 # Untagged video is read as BT.601, as FFmpeg does.
-_BT601_TAGS = (2, 5, 6)
+_BT601_TAGS = (UNTAGGED, 5, 6)
+# The shares of red and of blue in luma.
+_LUMA = {"": (0.299, 0.114), "bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 
 
 def to_bgr(channel: Channel, pixels: NDArray[Any]) -> NDArray[Any]:
@@ -61,6 +65,25 @@ def mosaic_to_bgr(channel: Channel, mosaic: NDArray[Any]) -> NDArray[Any]:
     gain = 255 / (white - black)
     colour = cv2.cvtColor(mosaic, code)
     return cv2.addWeighted(colour, gain, colour, 0, -black * gain, dtype=cv2.CV_8U)
+
+
+def to_i420(picture: NDArray[Any], matrix: str, levels: str) -> NDArray[Any]:
+    """uint8 BGR of an even size as (height * 3/2, width). Grey becomes the luma as it is."""
+    import cv2
+
+    height, width = picture.shape[:2]
+    if picture.ndim == 2:
+        return np.vstack([picture, np.full((height // 2, width), NO_COLOR, np.uint8)])
+    if matrix != "bt709" and levels != "full":
+        return cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)
+    red, blue = _LUMA[matrix]
+    luma = np.array([blue, 1 - red - blue, red])
+    chroma = (np.eye(3)[[0, 2]] - luma) / [[2 - 2 * blue], [2 - 2 * red]]
+    black, luma_span, chroma_span = (0, 1, 1) if levels == "full" else (16, 219 / 255, 224 / 255)
+    half = cv2.resize(picture, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
+    planes = [cv2.transform(picture, np.append(luma * luma_span, black)[None])]
+    planes += [cv2.transform(half, np.append(row * chroma_span, NO_COLOR)[None]) for row in chroma]
+    return np.concatenate(planes, axis=None).reshape(-1, width)
 
 
 def plane_of(frame: "av.VideoFrame", index: int) -> NDArray[np.uint8]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError
-from sensorloop.media.color import frame_to_bgr, plane_of
+from sensorloop.media.color import FFMPEG_MATRICES, FFMPEG_RANGES, UNTAGGED, frame_to_bgr, plane_of
 from sensorloop.media.palette import Palette
 
 NVDEC_VARIABLE = "SENSORLOOP_NVDEC"
@@ -92,6 +92,10 @@ class VideoDecoder:
         self._position = group, count, frame
         if self.on_gpu:
             frame.colorspace, frame.color_range = codec.colorspace, codec.color_range
+        if frame.colorspace == UNTAGGED:
+            frame.colorspace = FFMPEG_MATRICES[channel.color_matrix]
+            if channel.color_range:
+                frame.color_range = FFMPEG_RANGES[channel.color_range]
         grey = channel.pixel_format == "mono8"
         picture = plane_of(frame, 0).copy() if grey else frame_to_bgr(frame, self._scaler)
         # Codecs pad odd and very small sizes.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sensorloop.channel import Channel
 from sensorloop.encodings import STILLS
 from sensorloop.errors import DecodeError, InvalidError
+from sensorloop.media.color import NO_COLOR
 from sensorloop.media.decode import decode_still, decompressed
 from sensorloop.media.encode import to_exr, to_jpeg, to_png
 from sensorloop.payload import pixels_of
@@ -19,7 +20,7 @@ from sensorloop_replay.faults.effect import Files, PayloadEffect, number
 
 PICTURE_WORK_NS = 100_000_000
 JPEG_QUALITY = 95
-LIMITED_BLACK, NO_COLOR = 16, 128
+LIMITED_BLACK = 16
 DEFAULT_SIGMA = 10.0
 # Drawing each pixel's noise would take longer than a frame lasts. So each run of pixels gets a
 # stretch of one table, from a random place.

@@ -6,62 +6,42 @@ again at their first keyframe that is not hit, so a subscriber can decode every 
 
 from abc import abstractmethod
 from contextlib import suppress
-from fractions import Fraction
 from typing import Any
 
-import av
-import cv2
 import numpy as np
-from av.video.frame import PictureType
 from numpy.typing import NDArray
 
 from sensorloop.batch import FLAGS, MISSED, Batch
 from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError, InvalidError
+from sensorloop.media.color import to_i420
 from sensorloop.media.decode import Decoder
 from sensorloop.media.video import VideoTrack
+from sensorloop.media.video_encoder import SoftwareEncoder, coded_side, padded, tagged
 from sensorloop.sample import Flag
 from sensorloop.v1.replay_pb2 import Fault
-from sensorloop_replay.faults.camera import NO_COLOR, PICTURE_WORK_NS, Grain
+from sensorloop_replay.faults.camera import PICTURE_WORK_NS, Grain
 from sensorloop_replay.faults.effect import Effect, Files, Strike
 
 QP = 20
-LEAST_SIDE = 16
 _KEYFRAME = int(Flag.KEYFRAME)
 
 Picture = NDArray[Any]
 
 
 class _Encoder:
-    """One packet for each picture. It has one thread, so that its output is repeatable."""
+    """Pictures to packets in the colours that the channel declares, repeatably."""
 
-    def __init__(self, encoding: str, height: int, width: int) -> None:
-        library = "x264" if encoding == "h264" else "x265"
-        codec = self._codec = av.Codec(f"lib{library}", "w").create("video")
-        codec.height, codec.width = (max(side + side % 2, LEAST_SIDE) for side in (height, width))
-        codec.pix_fmt, codec.time_base, codec.thread_count = "yuv420p", Fraction(1, 30), 1
-        own = ":log-level=none:repeat-headers=1:open-gop=0:info=0:pools=none" * (library == "x265")
-        codec.options = {
-            "preset": "ultrafast",
-            "tune": "zerolatency",
-            "forced-idr": "1",
-            f"{library}-params": f"qp={QP}:scenecut=0{own}",
-        }
-        self._frames = 0
+    def __init__(self, channel: Channel, first: Picture) -> None:
+        self._codec, self._colors = channel.encoding, (channel.color_matrix, channel.color_range)
+        height, width = self._size = tuple(map(coded_side, first.shape[:2]))
+        alone = ["pools=none"] * (self._codec == "hevc")
+        self._encoder = SoftwareEncoder(self._codec, width, height, [f"qp={QP}", *alone])
 
-    def encode(self, picture: Picture, keyframe: bool) -> av.Packet[Any]:
-        height, width = self._codec.height, self._codec.width
-        below, right = height - picture.shape[0], width - picture.shape[1]
-        padded = cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_REPLICATE)
-        if padded.ndim == 2:
-            planes = np.vstack([padded, np.full((height // 2, width), NO_COLOR, np.uint8)])
-        else:
-            planes = cv2.cvtColor(padded, cv2.COLOR_BGR2YUV_I420)
-        frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
-        frame.pts, frame.pict_type = self._frames, PictureType.I if keyframe else PictureType.NONE
-        self._frames += 1
-        (packet,) = self._codec.encode(frame)
-        return packet
+    def encode(self, picture: Picture, keyframe: bool) -> tuple[bytes, bool]:
+        planes = to_i420(padded(picture, *self._size), *self._colors)
+        packet, keyframe = self._encoder.encode(planes, keyframe)
+        return tagged(packet, self._codec, *self._colors) if keyframe else packet, keyframe
 
 
 class _VideoEffect(Effect):
@@ -101,10 +81,9 @@ class _VideoEffect(Effect):
             if self._shown is None:
                 self._encoder = None
                 continue
-            self._encoder = self._encoder or _Encoder(self.channel.encoding, *self._shown.shape[:2])
-            packet = self._encoder.encode(self._shown, keyframe or after_gap)
-            row[FLAGS] = row[FLAGS] & ~_KEYFRAME | packet.is_keyframe
-            payloads[index] = bytes(packet)
+            self._encoder = self._encoder or _Encoder(self.channel, self._shown)
+            payloads[index], keyframe = self._encoder.encode(self._shown, keyframe or after_gap)
+            row[FLAGS] = row[FLAGS] & ~_KEYFRAME | keyframe
         return self.replaced(batch, payloads)
 
     @property
