@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sensorloop import Flag, Palette, Writer
+from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.errors import InvalidError
 from sensorloop.formats.footage import Footage
 from sensorloop.sender import Sender
-from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.output import (
     backend_text,
     encoding_text,

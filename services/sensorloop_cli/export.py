@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from sensorloop import Channel, Flag, Recording, Sample
 from sensorloop.channel import matches
+from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.encodings import PICTURES, VIDEO
 from sensorloop.errors import DecodeError, InvalidError, NotFoundError, file_errors
 from sensorloop.formats.footage import channel_for
 from sensorloop.formats.mp4 import Packet, write_mp4
 from sensorloop.media.encode import to_exr, to_png
 from sensorloop.rec.recording import ChannelSummary
-from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.output import print_json, printable, progress
 from sensorloop_encoder import Encoder
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import sensorloop
+from sensorloop.drafts import drafted
 from sensorloop.errors import ConflictError, file_errors
 from sensorloop.rec.annotations import MAX_ATTACHED_BYTES
 from sensorloop.rec.describe import as_dict
 from sensorloop.rec.disk import sync_folder
 from sensorloop.rec.mapped import numbered_segments, rec_files
 from sensorloop_cli import recording_report as report
-from sensorloop_cli.files import drafted
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sensorloop.channel import as_patterns, matches
+from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.errors import InvalidError, NotFoundError, file_errors
 from sensorloop.rec import edit
 from sensorloop.rec import recover as salvage
 from sensorloop.rec.copied import Packing
 from sensorloop.rec.keys import load_key
 from sensorloop.rec.recording import Recording
-from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
 from sensorloop_cli.recordings import size_of
 

@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 
 import sensorloop
+from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.errors import Error, file_errors
 from sensorloop.rec.mapped import segment_paths
 from sensorloop.services import recording_folder
 from sensorloop_cli.cluster import Cluster
 from sensorloop_cli.demo import picture, stages
 from sensorloop_cli.demo.source import Drive, Source
-from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
 from sensorloop_runtime.config import Settings
 from sensorloop_runtime.host import free_port

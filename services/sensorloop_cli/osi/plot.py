@@ -10,10 +10,10 @@ from pathlib import Path
 import cv2
 
 from sensorloop.channel import Channel
+from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.errors import InvalidError, file_errors
 from sensorloop.formats.mp4 import Packet, write_mp4
 from sensorloop.formats.osi_messages import JITTER_NS
-from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.osi.setup import Setup
 from sensorloop_cli.output import printable, progress
 from sensorloop_osi.pairing import Pair, pairings

@@ -11,10 +11,10 @@ from pathlib import Path
 from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_sensorview_pb2 import SensorView
 
+from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_trace import Trace, is_mcap, write_trace
 from sensorloop.formats.osi_world import World
-from sensorloop_cli.files import drafted, refuse_to_overwrite
 from sensorloop_cli.osi.setup import Setup
 from sensorloop_cli.output import print_json, print_table, progress
 from sensorloop_osi.session import Measurement, Session
