@@ -1,8 +1,6 @@
 """`jobs`, and `record`, which is a job."""
 
-import signal
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +13,7 @@ from sensorloop.errors import Error, InvalidError, UnavailableError
 from sensorloop.job import service_of
 from sensorloop.v1 import job_pb2 as pb
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
+from sensorloop_cli.signals import stop_signal
 
 CHECK_SECONDS = 0.1
 # How long a service may be away, being restarted, before a command that follows it gives up.
@@ -62,9 +61,7 @@ def _run(
     address: str | None, job: dict[str, Any], seconds: float | None, detach: bool, as_json: bool
 ) -> None:
     """Follows a new job to its end, and stops it after `seconds` or at a signal."""
-    interrupted = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: interrupted.set())
+    interrupted = stop_signal()
     with sensorloop.connect(address) as loop:
         status = loop.jobs.create(job)
         if detach:

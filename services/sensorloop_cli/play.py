@@ -1,7 +1,6 @@
 """`play`: starts a replay, follows it with the keyboard, and prints its report."""
 
 import math
-import signal
 import sys
 import threading
 import time
@@ -20,6 +19,7 @@ from sensorloop.v1.replay_pb2 import ReplayStatus
 from sensorloop_cli.keyboard import keyboard
 from sensorloop_cli.output import print_json, printable
 from sensorloop_cli.replay_commands import check_verdict, print_report, rate_text
+from sensorloop_cli.signals import stop_signal
 
 CHECK_SECONDS = 0.2
 # How long the service may be away, being restarted.
@@ -50,9 +50,7 @@ def play(
     path = Path(recording)
     if ("/" in recording or path.suffix == ".rec") and path.exists():
         recording = str(path.resolve())
-    interrupted = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: interrupted.set())
+    interrupted = stop_signal()
     with sensorloop.connect(address) as loop:
         replay = loop.replays.start(recording, name, **fields)
         if detach:

@@ -1,9 +1,7 @@
 """`up` and `serve`."""
 
 import logging
-import signal
 import sys
-import threading
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from sensorloop.errors import Error, InvalidError
 from sensorloop.services import SERVICES
 from sensorloop_cli.cluster import Cluster
 from sensorloop_cli.gateway import gateway
+from sensorloop_cli.signals import stop_signal
 from sensorloop_runtime import host
 from sensorloop_runtime.config import LOOPBACK, Settings, load_settings
 
@@ -20,9 +19,7 @@ log = logging.getLogger(__name__)
 def up(config: Path | None, port: int | None, http_port: int | None, data: Path | None) -> None:
     settings = load_settings(config, port=port, http_port=http_port, data=data)
     host.start_logging("up", settings)
-    stop = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_signal()
     host.check_port(settings.port, "--port")
     with gateway(settings) as http_port, Cluster(settings, stop):
         if not stop.is_set():

@@ -1,8 +1,6 @@
 """`simulate`: the built-in simulator as a participant on the bus."""
 
-import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 
@@ -15,6 +13,7 @@ import sensorloop
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds, osi_channel, parse
 from sensorloop_cli.output import printable
+from sensorloop_cli.signals import stop_signal
 from sensorloop_sim.highway import HOST_ID, STEP_NS, Highway
 from sensorloop_sim.simulator import TRUTH, Reading, Simulator, Step
 
@@ -27,9 +26,7 @@ CHECK_SECONDS = 0.1
 def simulate(
     address: str | None, seconds: float | None, seed: int, truth_only: bool, lockstep: bool
 ) -> None:
-    stopping = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: stopping.set())
+    stopping = stop_signal()
     highway = Highway(seed)
     channels = [osi_channel(UPDATE, TrafficUpdate), osi_channel(ANSWER, TrafficCommandUpdate)]
     if truth_only:
