@@ -1,0 +1,1 @@
+"""Lidars' own packets, which are kept as they came and decoded on reading."""
