@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sensorloop.bus.subscription import Subscription
     from sensorloop.channel import Calibration, Channel, Schema, Tensor
     from sensorloop.join import Joined
+    from sensorloop.lidar.sweeps import sweeps
     from sensorloop.media.palette import Palette
     from sensorloop.rec.annotations import Attachment, Mark
     from sensorloop.rec.keys import load_key
@@ -63,6 +64,7 @@ __all__ = [
     "aio",
     "connect",
     "load_key",
+    "sweeps",
 ]
 __version__ = "0.1.0"
 
@@ -85,6 +87,7 @@ _MODULES = {
     "Writer": "rec.writer",
     "connect": "bus.connection",
     "load_key": "rec.keys",
+    "sweeps": "lidar.sweeps",
 }
 
 if not TYPE_CHECKING:

@@ -14,6 +14,14 @@ from sensorloop.errors import InvalidError
 
 POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", "<f4")])
 """In m in the sensor's frame, and a reflectivity from 0 to 1. A sample is a cloud of them."""
+TIMED_POINT = np.dtype(
+    {
+        "names": ["x", "y", "z", "intensity", "time", "ring", "return_type", "time_ns"],
+        "formats": ["<f4", "<f4", "<f4", "<f4", "<f4", "u1", "u1", "<i8"],
+        "offsets": [0, 4, 8, 12, 16, 22, 23, 24],
+    }
+)
+"""From a lidar's packets. `time_ns` is the sensor's own; `time` is in s from the cloud's start."""
 IMU = np.dtype([("accel", "<f4", 3), ("gyro", "<f4", 3)])
 """Specific force in m/s² and turn rate in rad/s."""
 GNSS = np.dtype(
@@ -34,6 +42,8 @@ class CanFlag(enum.IntFlag):
     FD = 8
     BITRATE_SWITCH = 16
     ERROR_STATE = 32
+    TRANSMITTED = 64
+    """By the interface that logged it."""
 
 
 def records_with(channel: Channel, what: str, **dimensions: int) -> np.dtype[Any]:
@@ -63,6 +73,13 @@ def frame_dtype(channel: Channel) -> np.dtype[Any]:
     if dtype["data"].base != np.uint8:
         raise InvalidError(f"{channel.name}: a CAN frame's data is uint8, not {dtype['data'].base}")
     return dtype
+
+
+def holds_frames(channel: Channel) -> bool:
+    try:
+        return bool(frame_dtype(channel).names)
+    except InvalidError:
+        return False
 
 
 def frame_flags(frames: np.typing.NDArray[np.void]) -> np.typing.NDArray[np.int64]:

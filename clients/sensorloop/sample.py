@@ -15,6 +15,7 @@ from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.media.decode import Decoder
 from sensorloop.media.video import VideoTrack
+from sensorloop.messages.decoder import decoder_of
 
 
 class Flag(enum.IntFlag):
@@ -55,9 +56,27 @@ class Sample(NamedTuple):
     def array(self) -> NDArray[Any]:
         """The decoded picture (colour is BGR), the records of a struct, or else the bytes.
 
-        Where nothing has to be decoded this is a read-only view of the payload.
+        That goes for what a ROS message or a lidar's packet holds too. Where nothing has to be
+        decoded this is a read-only view of the payload.
         """
-        return self.decoder.array(self.payload)
+        decoder, payload = self.decoder, self.payload
+        if native := decoder.native(payload, self.time_ns):
+            decoder, payload = native
+        return decoder.array(payload)
+
+    def message(self) -> Any:
+        """A protobuf, ROS, JSON, UBX or NMEA payload, decoded by its channel's schema."""
+        return self.decoder.message(self.payload)
+
+    def values(self) -> dict[str, Any]:
+        """A struct's members, a message's fields by their paths, or a CAN frame's signals."""
+        return self.decoder.values(self.payload)
+
+    def native(self) -> "Sample":
+        """As one of our own channels would hold it: a ROS image as bgr8, packets as points."""
+        if native := self.decoder.native(self.payload, self.time_ns):
+            return self._replace(decoder=native.decoder, payload=native.payload)
+        return self
 
     def __repr__(self) -> str:
         return (
@@ -80,7 +99,7 @@ class Unpacker:
         channel, rows, data = batch
         decoder = self._decoders.get(channel.name)
         if decoder is None or decoder.channel is not channel:
-            decoder = (VideoTrack if channel.encoding in VIDEO else Decoder)(channel)
+            decoder = (VideoTrack if channel.encoding in VIDEO else decoder_of)(channel)
             self._decoders[channel.name] = decoder
         if len(rows) == 1 or isinstance(decoder, VideoTrack):
             return map(_sample, rows.tolist(), repeat(data), repeat(decoder))

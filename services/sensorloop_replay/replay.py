@@ -239,7 +239,7 @@ class Replay:
     def _published(self, channel: Channel) -> Channel:
         own = channel is self._ticks or channel is self._triggers.channels.get(channel.name)
         return replace(
-            channel,
+            self._recording.described(channel),
             name=channel.name if own else self._names[channel.name],
             source=self._names.get(channel.source, channel.source),
             clock="internal" if self._timestamps == "now" else channel.clock,

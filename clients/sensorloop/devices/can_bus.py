@@ -58,6 +58,20 @@ def messages_of(sample: Sample) -> Iterator[can.Message]:
             is_fd=CanFlag.FD in flags,
             bitrate_switch=CanFlag.BITRATE_SWITCH in flags,
             error_state_indicator=CanFlag.ERROR_STATE in flags,
+            is_rx=CanFlag.TRANSMITTED not in flags,
             dlc=len(data),
-            data=data,
+            data=None if CanFlag.REMOTE in flags else data,
         )
+
+
+def flags_of(message: can.Message) -> int:
+    """Its `CanFlag`s."""
+    return (
+        message.is_extended_id
+        | message.is_remote_frame << 1
+        | message.is_error_frame << 2
+        | message.is_fd << 3
+        | message.bitrate_switch << 4
+        | message.error_state_indicator << 5
+        | (not message.is_rx) << 6
+    )

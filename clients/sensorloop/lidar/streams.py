@@ -9,7 +9,7 @@ from sensorloop.errors import InvalidError
 VELODYNE_BYTES = 1206
 OUSTER_PORT = 7502
 # The smallest of Ouster's lidar packets has more, and its IMU packets have less.
-_LEAST_OUSTER_BYTES = 1000
+LEAST_OUSTER_BYTES = 1000
 _VELODYNE_BLOCK_BYTES = 100
 
 
@@ -29,7 +29,7 @@ def udp_channel(
     port = destination.rpartition(":")[2]
     if is_velodyne(first):
         metadata["packets"] = "velodyne"
-    elif len(first) >= _LEAST_OUSTER_BYTES and port == str(_ouster_port(ouster)):
+    elif len(first) >= LEAST_OUSTER_BYTES and port == str(_ouster_port(ouster)):
         metadata |= {"packets": "ouster"} | ({"ouster": ouster} if ouster else {})
     fields = {"kind": "lidar" if "packets" in metadata else "other", **fields}
     return Channel(name, "raw", **fields | {"metadata": metadata | fields.get("metadata", {})})

@@ -3,7 +3,8 @@
 OpenCV and zstandard are imported by the first picture that needs them: most programs need neither.
 """
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,22 @@ from sensorloop.errors import DecodeError
 from sensorloop.media.color import to_bgr
 from sensorloop.payload import pixels_of, view_of
 
+if TYPE_CHECKING:
+    from sensorloop.batch import Batch
+    from sensorloop.messages.table import Table
+
 _EXR = b"\x76\x2f\x31\x01"
 
 
+class Native(NamedTuple):
+    """What a message or a packet holds, as one of our own channels would."""
+
+    decoder: "Decoder"
+    payload: memoryview
+
+
 class Decoder:
-    """Gives the arrays of a channel's samples."""
+    """Gives what a channel's samples hold. `Sample` explains the methods."""
 
     __slots__ = ("channel",)
 
@@ -40,6 +52,19 @@ class Decoder:
             # OpenCV and most other libraries take the host's byte order for granted.
             return to_bgr(channel, pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
         return view_of(channel, payload)
+
+    def native(self, payload: memoryview, time_ns: int) -> Native | None:
+        return None
+
+    def message(self, payload: memoryview) -> Any:
+        channel = self.channel
+        raise DecodeError(f"{channel.name} holds {channel.encoding}, not messages; use array()")
+
+    def values(self, payload: memoryview) -> dict[str, Any]:
+        return {}
+
+    def tables(self, batch: "Batch", wanted: Callable[[str], bool]) -> "Iterator[Table]":
+        return iter(())
 
 
 def _still(channel: Channel, payload: memoryview) -> NDArray[Any]:

@@ -17,6 +17,8 @@ from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
+from sensorloop.layouts import holds_frames
+from sensorloop.messages.dbc import with_dbcs
 from sensorloop.rec import annotations, index
 from sensorloop.rec.annotations import Attachment, Mark
 from sensorloop.rec.clocks import first_readings
@@ -53,6 +55,7 @@ class Recording:
         self.segments: list[Segment] = []
         self.channels: dict[str, Channel] = {}
         """By name. A channel whose publisher changed has its first description here."""
+        self._described: dict[int, tuple[Channel, Channel]] = {}
         mapped: deque[ref[Segment]] = deque()
         key, (*earlier, last) = checked_key(key), segment_paths(self.path)
         for file in earlier:
@@ -124,6 +127,15 @@ class Recording:
             dict.fromkeys(a for s in segments for a in s.annotations(Type.ATTACHMENT, parse))
         )
 
+    def described(self, channel: Channel) -> Channel:
+        """One of its channels as its samples have it: CAN with the attached DBCs as its schema."""
+        if channel.dtype is None:
+            return channel
+        if id(channel) not in self._described:
+            attachments = self.attachments if holds_frames(channel) else ()
+            self._described[id(channel)] = channel, with_dbcs(channel, attachments, self.channels)
+        return self._described[id(channel)][1]
+
     @cached_property
     def tags(self) -> dict[str, str]:
         return annotations.tags_in(self.notes(annotations.TAGS))
@@ -169,7 +181,8 @@ class Recording:
         unpacker = Unpacker()
 
         def unpack(group: Group) -> Iterator[Sample]:
-            samples = unpacker.merged(group.batches, group.order)
+            batches = [Batch(self.described(c), rows, data) for c, rows, data in group.batches]
+            samples = unpacker.merged(batches, group.order)
             if start_ns is None or not (early := np.count_nonzero(group.times_ns < start_ns)):
                 return samples
             # Video is read from its keyframe on, which may be before the start.

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
-from sensorloop.errors import InvalidError, LimitError, NotFoundError, file_errors
-from sensorloop.extras import extra
+from sensorloop.errors import InvalidError, NotFoundError, file_errors
 from sensorloop.layouts import CanFlag, frame_dtype, frame_flags
+from sensorloop.messages.dbc import MAX_DBC_BYTES, is_dbc, read_dbc
 from sensorloop.v1.replay_pb2 import Fault
 from sensorloop_replay.faults.effect import Bools, Files, Floats, RecordEffect, number
 from sensorloop_replay.selection import locate
@@ -19,7 +18,6 @@ from sensorloop_replay.selection import locate
 if TYPE_CHECKING:
     from cantools.database.can import Message, Signal
 
-MAX_DBC_BYTES = 16 << 20
 MAX_FRAME_BYTES = 64
 
 
@@ -100,7 +98,7 @@ def _find(fault: Fault, files: Files) -> tuple["Message", "Signal"]:
     found = {
         f"{message.name}.{signal.name}": (message, signal)
         for name, content in _sources(fault.dbc, files)
-        for message in _messages(name, content)
+        for message in read_dbc(name, content)
         for signal in message.signals
         if fault.signal in (signal.name, f"{message.name}.{signal.name}")
     }
@@ -115,7 +113,7 @@ def _sources(dbc: str, files: Files) -> Iterator[tuple[str, bytes]]:
     attached = [
         attachment
         for attachment in files.recording.attachments
-        if (attachment.name == dbc if dbc else attachment.name.lower().endswith(".dbc"))
+        if (attachment.name == dbc if dbc else is_dbc(attachment.name))
     ]
     yield from ((attachment.name, attachment.content) for attachment in attached)
     if not attached and not dbc:
@@ -126,19 +124,3 @@ def _sources(dbc: str, files: Files) -> Iterator[tuple[str, bytes]]:
             raise InvalidError(f"{dbc} is no file")
         with file_errors(dbc), path.open("rb") as file:
             yield dbc, file.read(MAX_DBC_BYTES + 1)
-
-
-@lru_cache(maxsize=4)
-def _messages(name: str, content: bytes) -> list["Message"]:
-    with extra("can", "reading a DBC"):
-        import cantools.database
-    if len(content) > MAX_DBC_BYTES:
-        raise LimitError(f"{name} is over the limit of {MAX_DBC_BYTES} bytes")
-    database = cantools.database.Database(strict=False)
-    try:
-        # Names are ASCII, so it does not matter what a comment is written in.
-        database.add_dbc_string(content.decode("utf-8-sig", "replace"))
-    except Exception as error:
-        # Its parser raises whatever it runs into.
-        raise InvalidError(f"{name} is no DBC: {error!s:.200}") from None
-    return database.messages

@@ -1,0 +1,80 @@
+"""Which displays a channel has."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from sensorloop.channel import Channel
+from sensorloop.display import pictures, records, space
+from sensorloop.display.topic import Display, Shown, Topic, as_recorded
+from sensorloop.encodings import PICTURES
+from sensorloop.errors import InvalidError
+from sensorloop.layouts import fix_dtype, point_dtype
+from sensorloop.lidar.sweeps import holds_packets
+from sensorloop.messages.signals import database_of
+from sensorloop.sample import Sample
+
+_OSI_TRUTHS = {"osi3.GroundTruth": "gt", "osi3.SensorView": "sv"}
+
+
+class Recorded(Display):
+    def __init__(self, topic: Topic, bulky: bool) -> None:
+        self.topics, self.bulky = [topic], bulky
+
+    def show(self, sample: Sample, time_ns: int) -> list[Shown]:
+        return [Shown(self.topics[0], time_ns, bytes(sample.payload))]
+
+
+class Several(Display):
+    def __init__(self, parts: list[Display]) -> None:
+        self.topics, self._parts = [topic for part in parts for topic in part.topics], parts
+
+    def show(self, sample: Sample, time_ns: int) -> list[Shown]:
+        return [shown for part in self._parts for shown in part.show(sample, time_ns)]
+
+    def finish(self) -> list[Shown]:
+        return [shown for part in self._parts for shown in part.finish()]
+
+
+def display_of(channel: Channel) -> Display:
+    """All of `displays_of` as one. It has no topics if viewers can show nothing of it."""
+    return Several(list(displays_of(channel)))
+
+
+def displays_of(channel: Channel) -> Iterator[Display]:
+    """The channel's own name goes to the first, if that shows its samples as they are."""
+    name, schema = channel.name, channel.schema.name if channel.schema else ""
+    if topic := as_recorded(channel):
+        yield Recorded(topic, channel.kind in ("camera", "lidar") and "Video" not in schema)
+    if channel.encoding in PICTURES:
+        yield pictures.picture_display(channel)
+        if channel.calibration and channel.calibration.intrinsics:
+            yield pictures.Lens(channel)
+    elif holds_packets(channel):
+        yield space.Sweeps(channel, f"{name}/points")
+    elif _fits(point_dtype, channel) and channel.kind not in ("imu", "gnss"):
+        yield space.Cloud(name)
+    elif channel.dtype is not None:
+        yield records.Records(channel, channel.dtype)
+    if database := database_of(channel):
+        yield records.Signals(channel, database)
+    if _fits(fix_dtype, channel) or channel.metadata.get("protocol") in ("ubx", "nmea"):
+        yield records.Fixes(channel)
+    if channel.encoding == "protobuf" and schema in (*_OSI_TRUTHS, "osi3.SensorData"):
+        # Its readers are compiled, and take a while to load.
+        from sensorloop.display import osi
+
+        yield (
+            osi.Truth(channel, _OSI_TRUTHS[schema])
+            if schema in _OSI_TRUTHS
+            else osi.Detections(channel)
+        )
+    elif channel.calibration and (
+        channel.calibration.position or channel.calibration.orientation_deg
+    ):
+        yield space.Mounting(channel)
+
+
+def _fits(layout: Callable[[Channel], object], channel: Channel) -> bool:
+    with suppress(InvalidError):
+        return layout(channel) is not None
+    return False

@@ -1,0 +1,191 @@
+"""The decoders of the channels whose payloads have named values."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sensorloop.batch import OFFSET, SIZE, Batch
+from sensorloop.channel import Channel, Schema
+from sensorloop.errors import DecodeError
+from sensorloop.media.decode import Decoder, Native
+from sensorloop.messages.table import Table, columns_from
+
+if TYPE_CHECKING:
+    from sensorloop.messages.ros import Codec
+    from sensorloop.messages.signals import Database
+
+Wanted = Callable[[str], bool]
+
+
+class RecordDecoder(Decoder):
+    """Structs, and CAN frames with the signals of their DBC."""
+
+    @cached_property
+    def database(self) -> "Database | None":
+        from sensorloop.messages.signals import database_of
+
+        return database_of(self.channel)
+
+    def values(self, payload: memoryview) -> dict[str, Any]:
+        records = np.frombuffer(payload, self.channel.dtype)
+        names = records.dtype.names or ()
+        if len(records) == 1:
+            values = dict(zip(names, records.item(), strict=True))
+            return values | self.database.values(values) if self.database else values
+        values = {name: records[name] for name in names}
+        if self.database:
+            for record in records.tolist():
+                values |= self.database.values(dict(zip(names, record, strict=True)))
+        return values
+
+    def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
+        records = np.frombuffer(batch.payloads(), self.channel.dtype)
+        samples = np.repeat(np.arange(len(batch.rows)), batch.rows[:, SIZE] // records.itemsize)
+        yield Table("", samples, {n: records[n] for n in records.dtype.names or () if wanted(n)})
+        if self.database:
+            yield from self.database.tables(records, samples, wanted)
+
+
+class MessageDecoder(Decoder):
+    """What takes a library or a schema is loaded by the first sample that is asked for it."""
+
+    def _open(self) -> tuple[Callable[[memoryview], Any], Callable[[Any], dict[str, Any]]]:
+        """What reads a payload, and what names the values in the result."""
+        return _read_json, _json_values
+
+    @cached_property
+    def _steps(self) -> tuple[Callable[[memoryview], Any], Callable[[Any], dict[str, Any]]]:
+        return self._open()
+
+    @property
+    def _schema(self) -> Schema:
+        if not self.channel.schema:
+            raise DecodeError(f"it has no schema to read its {self.channel.encoding} by")
+        return self.channel.schema
+
+    def message(self, payload: memoryview) -> Any:
+        try:
+            return self._steps[0](payload)
+        except DecodeError as error:
+            raise DecodeError(f"{self.channel.name}: {error}") from None
+
+    def values(self, payload: memoryview) -> dict[str, Any]:
+        message = self.message(payload)
+        return self._steps[1](message)
+
+    def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
+        rows = list(map(self.values, _payloads(batch)))
+        yield Table("", np.arange(len(rows)), columns_from(rows, wanted))
+
+    def native(self, payload: memoryview, time_ns: int) -> Native | None:
+        return self._unwrapper(self.message(payload), time_ns) if self._unwrapper else None
+
+    @cached_property
+    def _unwrapper(self) -> Callable[[Any, int], Native] | None:
+        from sensorloop.messages.native import wrapping_of
+
+        return wrapping.unwrap if (wrapping := wrapping_of(self.channel)) else None
+
+
+class ProtobufDecoder(MessageDecoder):
+    def _open(self) -> tuple[Any, Any]:
+        from sensorloop.messages import protobuf
+
+        return partial(protobuf.read, protobuf.class_of(self._schema)), protobuf.values_of
+
+
+class RosDecoder(MessageDecoder):
+    @cached_property
+    def codec(self) -> "Codec":
+        from sensorloop.messages.ros import codec_of
+
+        return codec_of(self._schema, self.channel.encoding)
+
+    def _open(self) -> tuple[Any, Any]:
+        from sensorloop.messages.ros_columns import values_of
+
+        return self.codec.read, values_of
+
+    def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
+        from sensorloop.messages.ros_columns import columns_of
+
+        try:
+            columns = columns_of(self.codec, batch, wanted)
+        except DecodeError as error:
+            raise DecodeError(f"{self.channel.name}: {error}") from None
+        if columns is None:
+            yield from super().tables(batch, wanted)
+        else:
+            yield Table("", np.arange(len(batch.rows)), columns)
+
+
+class GnssDecoder(MessageDecoder):
+    def _open(self) -> tuple[Any, Any]:
+        from sensorloop.messages import gnss
+
+        return partial(gnss.read, self.channel.metadata["protocol"]), gnss.values_of
+
+    def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
+        found: dict[str, dict[int, dict[str, Any]]] = {}
+        for index, message in enumerate(map(self.message, _payloads(batch))):
+            found.setdefault(message.identity, {})[index] = self._steps[1](message)
+        for name, rows in found.items():
+            yield Table(name, np.array(list(rows)), columns_from(list(rows.values()), wanted))
+
+
+class PacketDecoder(Decoder):
+    """A lidar's datagrams."""
+
+    @cached_property
+    def _lidar(self) -> Any:
+        from sensorloop.lidar.packets import lidar_of
+
+        return lidar_of(self.channel, self.channel.metadata["packets"])
+
+    def native(self, payload: memoryview, time_ns: int) -> Native:
+        return self._lidar.native([payload], time_ns)  # type: ignore[no-any-return]
+
+
+_BY_ENCODING: dict[str, type[Decoder]] = {
+    "struct": RecordDecoder,
+    "json": MessageDecoder,
+    "protobuf": ProtobufDecoder,
+    "cdr": RosDecoder,
+    "ros1": RosDecoder,
+}
+
+
+def decoder_of(channel: Channel) -> Decoder:
+    """For a channel whose samples stand alone."""
+    if channel.encoding == "raw":
+        if channel.metadata.get("packets") in ("velodyne", "ouster"):
+            return PacketDecoder(channel)
+        if channel.metadata.get("protocol") in ("ubx", "nmea", "rtcm"):
+            return GnssDecoder(channel)
+    return _BY_ENCODING.get(channel.encoding, Decoder)(channel)
+
+
+def _payloads(batch: Batch) -> Iterator[memoryview]:
+    return (batch.data[at : at + size] for at, size in batch.rows[:, [OFFSET, SIZE]].tolist())
+
+
+def _read_json(payload: memoryview) -> Any:
+    try:
+        return json.loads(bytes(payload))
+    except (ValueError, RecursionError) as error:
+        raise DecodeError(f"the payload is no JSON: {error!s:.200}") from None
+
+
+def _json_values(message: Any) -> dict[str, Any]:
+    values = {}
+    pending = [("", message if isinstance(message, dict) else {"value": message})]
+    for prefix, members in pending:
+        for name, value in members.items():
+            if isinstance(value, dict):
+                pending.append((f"{prefix}{name}.", value))
+            else:
+                values[prefix + name] = value
+    return values

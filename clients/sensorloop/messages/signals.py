@@ -1,0 +1,163 @@
+"""CAN frames to the signals that a DBC names: one frame in Python, or many with NumPy."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.channel import Channel, Schema
+from sensorloop.layouts import MAX_STANDARD_ID, CanFlag, frame_flags, holds_frames
+from sensorloop.messages.dbc import PACKED, PLAIN, messages_in
+from sensorloop.messages.table import Columns, Table
+
+if TYPE_CHECKING:
+    from cantools.database.can import Message, Signal
+
+FRAME_BYTES = 64
+_FLOATS = {16: "<e", 32: "<f", 64: "<d"}
+_EXTENDED = int(CanFlag.EXTENDED)
+# A frame's key is its id with these flags above it. No message has that of a frame without data.
+_KINDS = int(CanFlag.EXTENDED | CanFlag.REMOTE | CanFlag.ERROR)
+
+
+class _Signal:
+    def __init__(self, message: "Message", signal: "Signal") -> None:
+        self.name, self.bits = f"{message.name}.{signal.name}", signal.length
+        self.big = signal.byte_order == "big_endian"
+        # Counted from the first byte's top bit in Motorola's order, and else from its lowest.
+        first = signal.start ^ 7 if self.big else signal.start
+        self.start, self.end = first // 8, -(-(first + self.bits) // 8)
+        self.shift = 8 * FRAME_BYTES - first - self.bits if self.big else first
+        """In the frame as one integer of 64 bytes."""
+        self.mask = (1 << self.bits) - 1
+        self.sign = 1 << self.bits - 1 if signal.is_signed and not signal.is_float else 0
+        self.float = _FLOATS.get(self.bits) if signal.is_float else None
+        self.scale, self.offset = signal.scale, signal.offset
+        self.parent = signal.multiplexer_signal and f"{message.name}.{signal.multiplexer_signal}"
+        self.pages = signal.multiplexer_ids or []
+        """The raw values of `parent` with which a frame holds it."""
+
+    def raw(self, data: NDArray[np.uint8]) -> NDArray[np.uint64]:
+        """From a row for each byte of the frames."""
+        raw = np.zeros(data.shape[1], np.uint64)
+        for index in range(self.start, self.end):
+            place = 8 * (FRAME_BYTES - 1 - index if self.big else index) - self.shift
+            byte = data[index].astype(np.uint64)
+            raw |= byte << np.uint64(place) if place >= 0 else byte >> np.uint64(-place)
+        raw &= np.uint64(self.mask)
+        return raw
+
+    def scaled(self, raw: NDArray[np.uint64]) -> NDArray[Any]:
+        numbers: NDArray[Any] = raw
+        if self.float:
+            numbers = raw.astype(f"<u{self.bits // 8}").view(self.float)
+        elif self.sign or self.bits < 64:
+            numbers = ((raw ^ np.uint64(self.sign)) - np.uint64(self.sign)).view(np.int64)
+        if not self.float and (self.scale, self.offset) == (1, 0):
+            return numbers
+        whole = isinstance(self.scale + self.offset, int) and not self.float
+        whole = whole and self.mask * abs(self.scale) + abs(self.offset) < 1 << 63
+        with np.errstate(all="ignore"):
+            return (numbers if whole else numbers.astype(np.float64)) * self.scale + self.offset
+
+
+class _Message:
+    def __init__(self, message: "Message") -> None:
+        self.name = message.name
+        fitting = (s for s in message.signals if 0 < s.length <= 64)
+        left = [s for s in (_Signal(message, s) for s in fitting) if s.end <= FRAME_BYTES]
+        self.signals: list[_Signal] = []
+        """A multiplexer comes before the signals that it selects."""
+        known: set[str | None] = {None}
+        while ready := [s for s in left if s.parent in known]:
+            self.signals += ready
+            left = [s for s in left if s.parent not in known]
+            known |= {s.name for s in ready}
+
+    def values(self, data: bytes, out: dict[str, Any]) -> None:
+        length, padded, raws = len(data), data.ljust(FRAME_BYTES, b"\0"), dict[str, Any]()
+        words = int.from_bytes(data, "little"), int.from_bytes(padded, "big")
+        for signal in self.signals:
+            if signal.end > length or (
+                signal.parent and raws.get(signal.parent, -1) not in signal.pages
+            ):
+                continue
+            raw = raws[signal.name] = words[signal.big] >> signal.shift & signal.mask
+            if signal.float:
+                (raw,) = struct.unpack(signal.float, raw.to_bytes(signal.bits // 8, "little"))
+            elif signal.sign:
+                raw = (raw ^ signal.sign) - signal.sign
+            out[signal.name] = raw * signal.scale + signal.offset
+
+    def columns(self, frames: NDArray[Any], wanted: Callable[[str], bool]) -> Columns:
+        data, lengths = np.ascontiguousarray(frames["data"].T), frames["length"]
+        parents, shortest = {signal.parent for signal in self.signals}, lengths.min()
+        columns: Columns = {}
+        found: dict[str, tuple[NDArray[np.uint64], Any]] = {}
+        for signal in self.signals:
+            lacking = signal.end > len(data) or (signal.parent and signal.parent not in found)
+            if lacking or not (wanted(signal.name) or signal.name in parents):
+                continue
+            raw, absent = signal.raw(data), signal.end > shortest and lengths < signal.end
+            if signal.parent:
+                page, no_page = found[signal.parent]
+                absent = absent | no_page | ~np.isin(page, signal.pages)
+            found[signal.name] = raw, absent
+            if wanted(signal.name):
+                values = signal.scaled(raw)
+                columns[signal.name] = (
+                    np.ma.array(values, mask=absent) if np.any(absent) else values
+                )
+        return columns
+
+
+class Database:
+    """A frame that several DBCs define has the signals of each."""
+
+    def __init__(self, messages: list["Message"]) -> None:
+        found: defaultdict[int, dict[str, _Message]] = defaultdict(dict)
+        for message in messages:
+            key = _EXTENDED * message.is_extended_frame << 32 | message.frame_id
+            found[key][message.name] = _Message(message)
+        self._messages = {key: list(named.values()) for key, named in found.items()}
+
+    def names(self) -> dict[str, list[str]]:
+        """Each message's signals."""
+        messages = (message for some in self._messages.values() for message in some)
+        return {message.name: [s.name for s in message.signals] for message in messages}
+
+    def values(self, frame: dict[str, Any]) -> dict[str, Any]:
+        """From a frame's members; less the signals that it is too short for, or of another page."""
+        number, flags = frame["id"], frame.get("flags", 0)
+        key = (flags & _KINDS | (number > MAX_STANDARD_ID)) << 32 | number
+        values: dict[str, Any] = {}
+        for message in self._messages.get(key, ()):
+            message.values(frame["data"].tobytes()[: min(frame["length"], FRAME_BYTES)], values)
+        return values
+
+    def tables(
+        self, frames: NDArray[Any], samples: NDArray[np.intp], wanted: Callable[[str], bool]
+    ) -> Iterator[Table]:
+        """One for each message among the frames. `samples` has each frame's sample."""
+        keys = (frame_flags(frames) & _KINDS) << 32 | frames["id"].astype(np.int64)
+        for key in np.unique(keys).tolist():
+            for message in self._messages.get(key, ()):
+                if any(wanted(signal.name) for signal in message.signals):
+                    rows = np.flatnonzero(keys == key)
+                    yield Table(message.name, samples[rows], message.columns(frames[rows], wanted))
+
+
+def database_of(channel: Channel) -> Database | None:
+    """Of a CAN channel that has DBCs as its schema."""
+    schema = channel.schema
+    explained = schema and schema.encoding in (PLAIN, PACKED) and holds_frames(channel)
+    return _database(schema) if explained else None
+
+
+@lru_cache(maxsize=16)
+def _database(schema: Schema) -> Database:
+    return Database(messages_in(schema))
