@@ -12,6 +12,8 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[devices,docker,formats,dev,bench]'
+	# Its pins clash with ours, and the module that decodes packets needs none of them.
+	$(BIN)/pip install --quiet --no-deps ouster-sdk==1.0.1
 	$(BIN)/python -m compileall -q clients services
 	touch $@
 

@@ -26,7 +26,7 @@ from sensorloop.v1 import channel_pb2 as sensorloop_dot_v1_dot_channel__pb2
 from sensorloop.v1 import sample_pb2 as sensorloop_dot_v1_dot_sample__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sensorloop/v1/bus.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/channel.proto\x1a\x1asensorloop/v1/sample.proto\"\xee\x03\n\x0ePublishRequest\x12\x30\n\x04open\x18\x01 \x03(\x0b\x32\".sensorloop.v1.PublishRequest.Open\x12+\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x1a.sensorloop.v1.SampleBatch\x12\x34\n\x06\x62orrow\x18\x03 \x03(\x0b\x32$.sensorloop.v1.PublishRequest.Borrow\x12\x32\n\x05\x63lose\x18\x04 \x03(\x0b\x32#.sensorloop.v1.PublishRequest.Close\x12\x10\n\x08released\x18\x05 \x03(\x04\x12\x15\n\x08lockstep\x18\x06 \x01(\x08H\x00\x88\x01\x01\x1a\x8a\x01\n\x04Open\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\'\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\r\n\x05\x65poch\x18\x03 \x01(\x06\x12\x0f\n\x07\x63ounter\x18\x04 \x01(\x04\x12\x0c\n\x04live\x18\x05 \x01(\x08\x12\x0e\n\x06\x63lient\x18\x06 \x01(\t\x12\x0b\n\x03job\x18\x07 \x01(\t\x1a&\n\x06\x42orrow\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\x04\x1a(\n\x05\x43lose\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0f\n\x07unlatch\x18\x02 \x01(\x08\x42\x0b\n\t_lockstep\"\xb3\x02\n\x0fPublishResponse\x12\x0f\n\x07handled\x18\x01 \x01(\x04\x12\x34\n\x06states\x18\x02 \x03(\x0b\x32$.sensorloop.v1.PublishResponse.State\x12\x32\n\x05loans\x18\x03 \x03(\x0b\x32#.sensorloop.v1.PublishResponse.Loan\x1aj\n\x05State\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\x12\x12\n\nblocked_by\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.sensorloop.v1.Failure\x1a\x39\n\x04Loan\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12!\n\x04slot\x18\x02 \x01(\x0b\x32\x13.sensorloop.v1.Slot\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xa7\x03\n\x10SubscribeRequest\x12\x34\n\x05start\x18\x01 \x01(\x0b\x32%.sensorloop.v1.SubscribeRequest.Start\x12\x10\n\x08\x66inished\x18\x02 \x01(\x04\x12\x0c\n\x04poll\x18\x03 \x01(\x08\x12\x10\n\x08released\x18\x04 \x03(\x04\x12?\n\x08lateness\x18\x05 \x03(\x0b\x32-.sensorloop.v1.SubscribeRequest.LatenessEntry\x12\x0c\n\x04last\x18\x06 \x01(\x08\x1a\x91\x01\n\x05Start\x12\x10\n\x08patterns\x18\x01 \x03(\t\x12\x0e\n\x06latest\x18\x02 \x01(\x08\x12\x13\n\x0bqueue_bytes\x18\x03 \x01(\x04\x12\x14\n\x0c\x61\x63knowledges\x18\x04 \x01(\x08\x12\r\n\x05\x65\x61rly\x18\x05 \x01(\x08\x12\x0e\n\x06\x63lient\x18\x06 \x01(\t\x12\x0b\n\x03job\x18\x07 \x01(\t\x12\x0f\n\x07outputs\x18\x08 \x03(\t\x1aH\n\rLatenessEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.sensorloop.v1.Lateness:\x02\x38\x01\"~\n\x08Lateness\x12\x33\n\x06\x63ounts\x18\x01 \x03(\x0b\x32#.sensorloop.v1.Lateness.CountsEntry\x12\x0e\n\x06max_ns\x18\x02 \x01(\x04\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xba\x02\n\x11SubscribeResponse\x12\x44\n\rannouncements\x18\x01 \x03(\x0b\x32-.sensorloop.v1.SubscribeResponse.Announcement\x12+\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x1a.sensorloop.v1.SampleBatch\x12\x0e\n\x06polled\x18\x03 \x01(\x08\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.sensorloop.v1.Failure\x12\x10\n\x08lockstep\x18\x05 \x01(\x08\x1ag\n\x0c\x41nnouncement\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\'\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\r\n\x05\x65poch\x18\x03 \x01(\x06\x12\x0f\n\x07\x63ounter\x18\x04 \x01(\x04\" \n\rAttachRequest\x12\x0f\n\x07publish\x18\x01 \x01(\x08\"0\n\x0e\x41ttachResponse\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\"\x15\n\x13ListChannelsRequest\"\xa9\x01\n\x14ListChannelsResponse\x12.\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x1c.sensorloop.v1.ChannelStatus\x12\x34\n\x0bsubscribers\x18\x02 \x03(\x0b\x32\x1f.sensorloop.v1.SubscriberStatus\x12\x17\n\x0fpool_used_bytes\x18\x03 \x01(\x04\x12\x12\n\npool_bytes\x18\x04 \x01(\x04\"\xc4\x01\n\rChannelStatus\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\x11\n\tpublisher\x18\x02 \x01(\t\x12\x0f\n\x07samples\x18\x03 \x01(\x04\x12\x15\n\rpayload_bytes\x18\x04 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\x04\x12\x13\n\x0bsubscribers\x18\x06 \x03(\t\x12)\n\x08lateness\x18\x07 \x01(\x0b\x32\x17.sensorloop.v1.Lateness\"\x8a\x01\n\x10SubscriberStatus\x12\x34\n\x05start\x18\x01 \x01(\x0b\x32%.sensorloop.v1.SubscribeRequest.Start\x12\x15\n\rbacklog_bytes\x18\x02 \x01(\x04\x12\x15\n\rshared_memory\x18\x03 \x01(\x08\x12\x12\n\nawaited_by\x18\x04 \x03(\t\"n\n\x07Service\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x14\n\x0cmetrics_port\x18\x03 \x01(\r\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x61ta_folder\x18\x06 \x01(\t\":\n\x0fRegisterRequest\x12\'\n\x07service\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Service\"\x12\n\x10RegisterResponse\"\x15\n\x13ListServicesRequest\"@\n\x14ListServicesResponse\x12(\n\x08services\x18\x01 \x03(\x0b\x32\x16.sensorloop.v1.Service2\xf6\x03\n\nBusService\x12L\n\x07Publish\x12\x1d.sensorloop.v1.PublishRequest\x1a\x1e.sensorloop.v1.PublishResponse(\x01\x30\x01\x12R\n\tSubscribe\x12\x1f.sensorloop.v1.SubscribeRequest\x1a .sensorloop.v1.SubscribeResponse(\x01\x30\x01\x12\x45\n\x06\x41ttach\x12\x1c.sensorloop.v1.AttachRequest\x1a\x1d.sensorloop.v1.AttachResponse\x12W\n\x0cListChannels\x12\".sensorloop.v1.ListChannelsRequest\x1a#.sensorloop.v1.ListChannelsResponse\x12M\n\x08Register\x12\x1e.sensorloop.v1.RegisterRequest\x1a\x1f.sensorloop.v1.RegisterResponse0\x01\x12W\n\x0cListServices\x12\".sensorloop.v1.ListServicesRequest\x1a#.sensorloop.v1.ListServicesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sensorloop/v1/bus.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/channel.proto\x1a\x1asensorloop/v1/sample.proto\"\xee\x03\n\x0ePublishRequest\x12\x30\n\x04open\x18\x01 \x03(\x0b\x32\".sensorloop.v1.PublishRequest.Open\x12+\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x1a.sensorloop.v1.SampleBatch\x12\x34\n\x06\x62orrow\x18\x03 \x03(\x0b\x32$.sensorloop.v1.PublishRequest.Borrow\x12\x32\n\x05\x63lose\x18\x04 \x03(\x0b\x32#.sensorloop.v1.PublishRequest.Close\x12\x10\n\x08released\x18\x05 \x03(\x04\x12\x15\n\x08lockstep\x18\x06 \x01(\x08H\x00\x88\x01\x01\x1a\x8a\x01\n\x04Open\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\'\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\r\n\x05\x65poch\x18\x03 \x01(\x06\x12\x0f\n\x07\x63ounter\x18\x04 \x01(\x04\x12\x0c\n\x04live\x18\x05 \x01(\x08\x12\x0e\n\x06\x63lient\x18\x06 \x01(\t\x12\x0b\n\x03job\x18\x07 \x01(\t\x1a&\n\x06\x42orrow\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\x04\x1a(\n\x05\x43lose\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x0f\n\x07unlatch\x18\x02 \x01(\x08\x42\x0b\n\t_lockstep\"\xb3\x02\n\x0fPublishResponse\x12\x0f\n\x07handled\x18\x01 \x01(\x04\x12\x34\n\x06states\x18\x02 \x03(\x0b\x32$.sensorloop.v1.PublishResponse.State\x12\x32\n\x05loans\x18\x03 \x03(\x0b\x32#.sensorloop.v1.PublishResponse.Loan\x1aj\n\x05State\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\x12\x12\n\nblocked_by\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.sensorloop.v1.Failure\x1a\x39\n\x04Loan\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12!\n\x04slot\x18\x02 \x01(\x0b\x32\x13.sensorloop.v1.Slot\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xbb\x03\n\x10SubscribeRequest\x12\x34\n\x05start\x18\x01 \x01(\x0b\x32%.sensorloop.v1.SubscribeRequest.Start\x12\x10\n\x08\x66inished\x18\x02 \x01(\x04\x12\x0c\n\x04poll\x18\x03 \x01(\x08\x12\x10\n\x08released\x18\x04 \x03(\x04\x12?\n\x08lateness\x18\x05 \x03(\x0b\x32-.sensorloop.v1.SubscribeRequest.LatenessEntry\x12\x0c\n\x04last\x18\x06 \x01(\x08\x1a\xa5\x01\n\x05Start\x12\x10\n\x08patterns\x18\x01 \x03(\t\x12\x0e\n\x06latest\x18\x02 \x01(\x08\x12\x13\n\x0bqueue_bytes\x18\x03 \x01(\x04\x12\x14\n\x0c\x61\x63knowledges\x18\x04 \x01(\x08\x12\r\n\x05\x65\x61rly\x18\x05 \x01(\x08\x12\x0e\n\x06\x63lient\x18\x06 \x01(\t\x12\x0b\n\x03job\x18\x07 \x01(\t\x12\x0f\n\x07outputs\x18\x08 \x03(\t\x12\x12\n\nkeep_bytes\x18\t \x01(\r\x1aH\n\rLatenessEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.sensorloop.v1.Lateness:\x02\x38\x01\"~\n\x08Lateness\x12\x33\n\x06\x63ounts\x18\x01 \x03(\x0b\x32#.sensorloop.v1.Lateness.CountsEntry\x12\x0e\n\x06max_ns\x18\x02 \x01(\x04\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xba\x02\n\x11SubscribeResponse\x12\x44\n\rannouncements\x18\x01 \x03(\x0b\x32-.sensorloop.v1.SubscribeResponse.Announcement\x12+\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x1a.sensorloop.v1.SampleBatch\x12\x0e\n\x06polled\x18\x03 \x01(\x08\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.sensorloop.v1.Failure\x12\x10\n\x08lockstep\x18\x05 \x01(\x08\x1ag\n\x0c\x41nnouncement\x12\x0e\n\x06stream\x18\x01 \x01(\r\x12\'\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\r\n\x05\x65poch\x18\x03 \x01(\x06\x12\x0f\n\x07\x63ounter\x18\x04 \x01(\x04\" \n\rAttachRequest\x12\x0f\n\x07publish\x18\x01 \x01(\x08\"0\n\x0e\x41ttachResponse\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\"\x15\n\x13ListChannelsRequest\"\xa9\x01\n\x14ListChannelsResponse\x12.\n\x08\x63hannels\x18\x01 \x03(\x0b\x32\x1c.sensorloop.v1.ChannelStatus\x12\x34\n\x0bsubscribers\x18\x02 \x03(\x0b\x32\x1f.sensorloop.v1.SubscriberStatus\x12\x17\n\x0fpool_used_bytes\x18\x03 \x01(\x04\x12\x12\n\npool_bytes\x18\x04 \x01(\x04\"\xc4\x01\n\rChannelStatus\x12\'\n\x07\x63hannel\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Channel\x12\x11\n\tpublisher\x18\x02 \x01(\t\x12\x0f\n\x07samples\x18\x03 \x01(\x04\x12\x15\n\rpayload_bytes\x18\x04 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\x04\x12\x13\n\x0bsubscribers\x18\x06 \x03(\t\x12)\n\x08lateness\x18\x07 \x01(\x0b\x32\x17.sensorloop.v1.Lateness\"\x8a\x01\n\x10SubscriberStatus\x12\x34\n\x05start\x18\x01 \x01(\x0b\x32%.sensorloop.v1.SubscribeRequest.Start\x12\x15\n\rbacklog_bytes\x18\x02 \x01(\x04\x12\x15\n\rshared_memory\x18\x03 \x01(\x08\x12\x12\n\nawaited_by\x18\x04 \x03(\t\"n\n\x07Service\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x14\n\x0cmetrics_port\x18\x03 \x01(\r\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x61ta_folder\x18\x06 \x01(\t\":\n\x0fRegisterRequest\x12\'\n\x07service\x18\x01 \x01(\x0b\x32\x16.sensorloop.v1.Service\"\x12\n\x10RegisterResponse\"\x15\n\x13ListServicesRequest\"@\n\x14ListServicesResponse\x12(\n\x08services\x18\x01 \x03(\x0b\x32\x16.sensorloop.v1.Service2\xf6\x03\n\nBusService\x12L\n\x07Publish\x12\x1d.sensorloop.v1.PublishRequest\x1a\x1e.sensorloop.v1.PublishResponse(\x01\x30\x01\x12R\n\tSubscribe\x12\x1f.sensorloop.v1.SubscribeRequest\x1a .sensorloop.v1.SubscribeResponse(\x01\x30\x01\x12\x45\n\x06\x41ttach\x12\x1c.sensorloop.v1.AttachRequest\x1a\x1d.sensorloop.v1.AttachResponse\x12W\n\x0cListChannels\x12\".sensorloop.v1.ListChannelsRequest\x1a#.sensorloop.v1.ListChannelsResponse\x12M\n\x08Register\x12\x1e.sensorloop.v1.RegisterRequest\x1a\x1f.sensorloop.v1.RegisterResponse0\x01\x12W\n\x0cListServices\x12\".sensorloop.v1.ListServicesRequest\x1a#.sensorloop.v1.ListServicesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,41 +54,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FAILURE']._serialized_start=906
   _globals['_FAILURE']._serialized_end=946
   _globals['_SUBSCRIBEREQUEST']._serialized_start=949
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=1372
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=1392
   _globals['_SUBSCRIBEREQUEST_START']._serialized_start=1153
-  _globals['_SUBSCRIBEREQUEST_START']._serialized_end=1298
-  _globals['_SUBSCRIBEREQUEST_LATENESSENTRY']._serialized_start=1300
-  _globals['_SUBSCRIBEREQUEST_LATENESSENTRY']._serialized_end=1372
-  _globals['_LATENESS']._serialized_start=1374
-  _globals['_LATENESS']._serialized_end=1500
-  _globals['_LATENESS_COUNTSENTRY']._serialized_start=1455
-  _globals['_LATENESS_COUNTSENTRY']._serialized_end=1500
-  _globals['_SUBSCRIBERESPONSE']._serialized_start=1503
-  _globals['_SUBSCRIBERESPONSE']._serialized_end=1817
-  _globals['_SUBSCRIBERESPONSE_ANNOUNCEMENT']._serialized_start=1714
-  _globals['_SUBSCRIBERESPONSE_ANNOUNCEMENT']._serialized_end=1817
-  _globals['_ATTACHREQUEST']._serialized_start=1819
-  _globals['_ATTACHREQUEST']._serialized_end=1851
-  _globals['_ATTACHRESPONSE']._serialized_start=1853
-  _globals['_ATTACHRESPONSE']._serialized_end=1901
-  _globals['_LISTCHANNELSREQUEST']._serialized_start=1903
-  _globals['_LISTCHANNELSREQUEST']._serialized_end=1924
-  _globals['_LISTCHANNELSRESPONSE']._serialized_start=1927
-  _globals['_LISTCHANNELSRESPONSE']._serialized_end=2096
-  _globals['_CHANNELSTATUS']._serialized_start=2099
-  _globals['_CHANNELSTATUS']._serialized_end=2295
-  _globals['_SUBSCRIBERSTATUS']._serialized_start=2298
-  _globals['_SUBSCRIBERSTATUS']._serialized_end=2436
-  _globals['_SERVICE']._serialized_start=2438
-  _globals['_SERVICE']._serialized_end=2548
-  _globals['_REGISTERREQUEST']._serialized_start=2550
-  _globals['_REGISTERREQUEST']._serialized_end=2608
-  _globals['_REGISTERRESPONSE']._serialized_start=2610
-  _globals['_REGISTERRESPONSE']._serialized_end=2628
-  _globals['_LISTSERVICESREQUEST']._serialized_start=2630
-  _globals['_LISTSERVICESREQUEST']._serialized_end=2651
-  _globals['_LISTSERVICESRESPONSE']._serialized_start=2653
-  _globals['_LISTSERVICESRESPONSE']._serialized_end=2717
-  _globals['_BUSSERVICE']._serialized_start=2720
-  _globals['_BUSSERVICE']._serialized_end=3222
+  _globals['_SUBSCRIBEREQUEST_START']._serialized_end=1318
+  _globals['_SUBSCRIBEREQUEST_LATENESSENTRY']._serialized_start=1320
+  _globals['_SUBSCRIBEREQUEST_LATENESSENTRY']._serialized_end=1392
+  _globals['_LATENESS']._serialized_start=1394
+  _globals['_LATENESS']._serialized_end=1520
+  _globals['_LATENESS_COUNTSENTRY']._serialized_start=1475
+  _globals['_LATENESS_COUNTSENTRY']._serialized_end=1520
+  _globals['_SUBSCRIBERESPONSE']._serialized_start=1523
+  _globals['_SUBSCRIBERESPONSE']._serialized_end=1837
+  _globals['_SUBSCRIBERESPONSE_ANNOUNCEMENT']._serialized_start=1734
+  _globals['_SUBSCRIBERESPONSE_ANNOUNCEMENT']._serialized_end=1837
+  _globals['_ATTACHREQUEST']._serialized_start=1839
+  _globals['_ATTACHREQUEST']._serialized_end=1871
+  _globals['_ATTACHRESPONSE']._serialized_start=1873
+  _globals['_ATTACHRESPONSE']._serialized_end=1921
+  _globals['_LISTCHANNELSREQUEST']._serialized_start=1923
+  _globals['_LISTCHANNELSREQUEST']._serialized_end=1944
+  _globals['_LISTCHANNELSRESPONSE']._serialized_start=1947
+  _globals['_LISTCHANNELSRESPONSE']._serialized_end=2116
+  _globals['_CHANNELSTATUS']._serialized_start=2119
+  _globals['_CHANNELSTATUS']._serialized_end=2315
+  _globals['_SUBSCRIBERSTATUS']._serialized_start=2318
+  _globals['_SUBSCRIBERSTATUS']._serialized_end=2456
+  _globals['_SERVICE']._serialized_start=2458
+  _globals['_SERVICE']._serialized_end=2568
+  _globals['_REGISTERREQUEST']._serialized_start=2570
+  _globals['_REGISTERREQUEST']._serialized_end=2628
+  _globals['_REGISTERRESPONSE']._serialized_start=2630
+  _globals['_REGISTERRESPONSE']._serialized_end=2648
+  _globals['_LISTSERVICESREQUEST']._serialized_start=2650
+  _globals['_LISTSERVICESREQUEST']._serialized_end=2671
+  _globals['_LISTSERVICESRESPONSE']._serialized_start=2673
+  _globals['_LISTSERVICESRESPONSE']._serialized_end=2737
+  _globals['_BUSSERVICE']._serialized_start=2740
+  _globals['_BUSSERVICE']._serialized_end=3242
 # @@protoc_insertion_point(module_scope)

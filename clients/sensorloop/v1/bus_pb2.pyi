@@ -313,6 +313,7 @@ class SubscribeRequest(_message.Message):
         CLIENT_FIELD_NUMBER: _builtins.int
         JOB_FIELD_NUMBER: _builtins.int
         OUTPUTS_FIELD_NUMBER: _builtins.int
+        KEEP_BYTES_FIELD_NUMBER: _builtins.int
         latest: _builtins.bool
         """True to get only the newest sample of each channel, and never hold a publisher back."""
         queue_bytes: _builtins.int
@@ -329,6 +330,10 @@ class SubscribeRequest(_message.Message):
         """
         job: _builtins.str
         """The job that subscribes, if any. It never gets what it publishes itself."""
+        keep_bytes: _builtins.int
+        """With latest: samples are passed over only when more than this many bytes of their channel
+        wait. At most 4 MiB.
+        """
         @_builtins.property
         def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """Shell patterns for channel names; * also matches /."""
@@ -348,10 +353,11 @@ class SubscribeRequest(_message.Message):
             client: _builtins.str = ...,
             job: _builtins.str = ...,
             outputs: _abc.Iterable[_builtins.str] | None = ...,
+            keep_bytes: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledges", b"acknowledges", "client", b"client", "early", b"early", "job", b"job", "latest", b"latest", "outputs", b"outputs", "patterns", b"patterns", "queue_bytes", b"queue_bytes"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledges", b"acknowledges", "client", b"client", "early", b"early", "job", b"job", "keep_bytes", b"keep_bytes", "latest", b"latest", "outputs", b"outputs", "patterns", b"patterns", "queue_bytes", b"queue_bytes"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
