@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import grpc
 
+from sensorloop.address import host_and_port
 from sensorloop.bus.link import GrpcLink, Link, LocalLink, Response
 from sensorloop.bus.wire import MAX_MESSAGE_BYTES
-from sensorloop.errors import InvalidError, UnavailableError, error_for
+from sensorloop.errors import UnavailableError, error_for
 from sensorloop.services import ADDRESS_VARIABLE, BUS_PORT
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.bus_pb2_grpc import BusServiceStub
@@ -62,9 +63,7 @@ class Endpoint:
 
     def __init__(self, address: str | None, shared_memory: bool) -> None:
         self.address = address or os.environ.get(ADDRESS_VARIABLE) or f"localhost:{BUS_PORT}"
-        self.host, _, port = str(self.address).rpartition(":")
-        if not self.host or "/" in self.host or not port.isdecimal() or not 0 < int(port) < 65536:
-            raise InvalidError(f"the bus's address is HOST:PORT, not {self.address!r}")
+        self.host, _ = host_and_port(self.address, "the bus's address")
         self.unavailable = f"no bus answers at {self.address}; start one with `sensorloop up`"
         self._shared_memory = shared_memory
         self._channel = grpc.insecure_channel(self.address, CHANNEL_OPTIONS)

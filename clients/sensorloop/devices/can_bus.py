@@ -14,19 +14,23 @@ with extra("can", "a CAN device"):
 SEND_SECONDS = 1.0
 
 
+def open_bus(interface: str, device: str, bitrate: int | None, fd: bool) -> can.BusABC:
+    """`interface` and `device` are python-can's, such as socketcan and vcan0."""
+    if interface not in can.VALID_INTERFACES:
+        known = ", ".join(sorted(can.VALID_INTERFACES))
+        raise InvalidError(f"python-can has no interface {interface!r}; it has {known}")
+    options: dict[str, Any] = {k: v for k, v in (("bitrate", bitrate), ("fd", fd)) if v}
+    try:
+        # It is the bus that the caller names, and not one that a configuration file does.
+        return can.Bus(device, interface, ignore_config=True, **options)
+    except (can.CanError, OSError, ValueError, ImportError, TypeError) as error:
+        raise InvalidError(f"cannot open {interface} {device}: {error}") from None
+
+
 class CanTarget:
     def __init__(self, interface: str, device: str, bitrate: int | None, fd: bool = False) -> None:
-        """`interface` and `device` are python-can's, such as socketcan and vcan0."""
         self._name = f"{interface} {device}"
-        if interface not in can.VALID_INTERFACES:
-            known = ", ".join(sorted(can.VALID_INTERFACES))
-            raise InvalidError(f"python-can has no interface {interface!r}; it has {known}")
-        options: dict[str, Any] = {k: v for k, v in (("bitrate", bitrate), ("fd", fd)) if v}
-        try:
-            # Frames go where the caller says, and not where a configuration file does.
-            self._bus = can.Bus(device, interface, ignore_config=True, **options)
-        except (can.CanError, OSError, ValueError, ImportError, TypeError) as error:
-            raise InvalidError(f"cannot open {self._name}: {error}") from None
+        self._bus = open_bus(interface, device, bitrate, fd)
 
     def forward(self, samples: Iterable[Sample]) -> None:
         for sample in samples:

@@ -4,7 +4,8 @@ import socket
 from collections.abc import Iterable
 from typing import Self
 
-from sensorloop.errors import Error, InvalidError, LimitError
+from sensorloop.address import udp_address
+from sensorloop.errors import Error, LimitError
 from sensorloop.sample import Sample
 
 MAX_DATAGRAM_BYTES = 65_507
@@ -14,16 +15,7 @@ class UdpTarget:
     """One address. Like a sensor, it does not mind whether anybody listens there."""
 
     def __init__(self, address: str) -> None:
-        host, _, port = address.rpartition(":")
-        if not host or not port.isdecimal() or not 0 < int(port) < 65536:
-            raise InvalidError(f"a UDP address is HOST:PORT, not {address!r:.200}")
-        try:
-            found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_DGRAM)
-        except (OSError, ValueError) as error:
-            raise InvalidError(f"{address}: {error}") from None
-        # Where a name has both, drivers listen on IPv4.
-        family, _, _, _, to = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        self._address, self._to = address, to
+        self._address, (family, self._to) = address, udp_address(address)
         self._socket = socket.socket(family, socket.SOCK_DGRAM)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
 
