@@ -73,9 +73,9 @@ class Run:
         self.parcels: list[Parcel] = []
         self.cost = 0
 
-    def add(self, parcel: Parcel, copy: bool) -> None:
-        """With `copy` it holds no shared memory."""
-        start = parcel.last_start()
+    def add(self, parcel: Parcel, copy: bool, keep_bytes: int = 0) -> None:
+        """With `copy` it holds no shared memory. Up to `keep_bytes`, it lets no sample go."""
+        start = None if self.cost + parcel.cost <= keep_bytes else parcel.last_start()
         if start is not None or self.cost > MAX_RUN_BYTES:
             self.parcels, self.cost = [], 0
         if parcel.samples:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Beyond its queue, a subscriber may keep this much shared memory before it gets copies.
 KEEP_BYTES = 128 << 20
+# The most that waits of one channel for a subscriber of the latest.
+MAX_LATEST_BYTES = 4 << 20
 # The share of the pool above which all subscribers get copies, so that publishers find slots.
 POOL_PRESSURE = 0.75
 
@@ -172,7 +174,7 @@ class Subscriber:
                 continue
             run = self._newest.setdefault(parcel.stream, Run())
             self._finished_bytes += run.cost + parcel.cost
-            run.add(parcel, copy=parcel.stream.is_video)
+            run.add(parcel, parcel.stream.is_video, min(self.start.keep_bytes, MAX_LATEST_BYTES))
             self._finished_bytes -= run.cost
         if not self._unfinished:
             self._send_newest()

@@ -149,6 +149,7 @@ class Connection:
         latest: bool = False,
         early: bool = False,
         outputs: Sequence[str] = (),
+        keep_bytes: int = 0,
     ) -> Receiver:
         """Subscribes to whole batches, as services do; bus.proto explains the options."""
         if not (isinstance(queue_bytes, int | float) and 0 < queue_bytes <= MAX_QUEUE_BYTES):
@@ -162,6 +163,7 @@ class Connection:
             client=self.client,
             job=self._job,
             outputs=outputs,
+            keep_bytes=keep_bytes,
         )
         receiver = Receiver(self._endpoint, start, self._flush)
         self._receivers.add(receiver)
