@@ -4,15 +4,16 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
-
-import numpy as np
 
 import sensorloop
+from sensorloop.layouts import holds_frames
+from sensorloop.messages.plain import plain
 from sensorloop.sample import Flag, Sample
 from sensorloop_cli.output import encoding_text, printable
 
 PREVIEW_BYTES = 32
+# On a line for people, a longer list is given by its size.
+MAX_ITEMS, MAX_JSON_ITEMS = 9, 4096
 
 
 def echo(address: str | None, patterns: Sequence[str], count: int | None, as_json: bool) -> None:
@@ -21,7 +22,7 @@ def echo(address: str | None, patterns: Sequence[str], count: int | None, as_jso
             fields = {name: getattr(sample, name) for name in ("channel", "sequence", "time_ns")}
             fields |= {"bytes": len(sample.payload), "missed": sample.missed}
             fields["flags"] = [str(flag.name).lower() for flag in Flag if sample.flags & flag]
-            fields["value"] = _preview(sample)
+            fields["value"] = _preview(sample, MAX_JSON_ITEMS if as_json else MAX_ITEMS)
             if as_json:
                 print(json.dumps(fields), flush=True)
                 continue
@@ -32,18 +33,25 @@ def echo(address: str | None, patterns: Sequence[str], count: int | None, as_jso
                 f"{len(sample.payload)} B",
             ]
             print(
-                printable("  ".join([*words, *fields["flags"], str(fields["value"]), *skipped])),
+                printable("  ".join([*words, *fields["flags"], _text(fields["value"]), *skipped])),
                 flush=True,
             )
 
 
-def _preview(sample: Sample) -> object:
+def _preview(sample: Sample, most: int) -> object:
     channel = sample.info
-    if channel.dtype is not None:
-        records = sample.array()
-        if len(records) != 1:
-            return f"{len(records)} records"
-        return {name: _plain(records[name][0]) for name in channel.dtype.names or ()}
+    try:
+        if channel.metadata.get("packets") and channel.encoding == "raw":
+            return f"{len(sample.array())} points"
+        if channel.dtype is not None and len(sample.array()) != 1 and not holds_frames(channel):
+            return f"{len(sample.array())} records"
+        if values := sample.values():
+            if holds_frames(channel) and values["data"].ndim == 1:
+                values["data"] = values["data"][: values["length"]].tobytes().hex(" ")
+            return plain(values, most)
+    except sensorloop.Error as error:
+        if channel.encoding != "json":
+            return f"{sample.payload[:PREVIEW_BYTES].hex(' ')} ({error})"
     if channel.encoding == "json":
         return str(sample.payload[: 8 * PREVIEW_BYTES], "utf-8", "replace")
     if channel.encoding == "raw":
@@ -51,6 +59,9 @@ def _preview(sample: Sample) -> object:
     return encoding_text(channel)
 
 
-def _plain(value: Any) -> object:
-    """JSON has no NaN."""
-    return np.where(np.isfinite(value), np.asarray(value).astype(object), None).tolist()  # type: ignore[call-overload]
+def _text(value: object) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    return " ".join(
+        f"{name}={json.dumps(item, ensure_ascii=False)}" for name, item in value.items()
+    )

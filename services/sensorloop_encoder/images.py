@@ -9,7 +9,8 @@ from sensorloop.channel import checked_name
 from sensorloop.errors import InvalidError, LimitError
 from sensorloop.sample import Sample
 from sensorloop.v1 import encoder_pb2 as pb
-from sensorloop_encoder.encoder import Encoder, Stream
+from sensorloop_encoder.encoder import Encoder
+from sensorloop_encoder.feed import Feed
 from sensorloop_encoder.instants import Watch
 from sensorloop_encoder.plan import Plan
 from sensorloop_encoder.responses import encoded
@@ -24,7 +25,7 @@ DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS = 5.0, 600.0
 class _Caller:
     """The video that one caller has been sent, up to the instant `last_ns`."""
 
-    streams: dict[str, Stream] = field(default_factory=dict)
+    streams: dict[str, Feed] = field(default_factory=dict)
     last_ns: int | None = None
     used_at: float = 0.0
 
@@ -84,10 +85,10 @@ class Images:
         self, caller: _Caller, frame: Sample, plan: Plan, keyframe: bool
     ) -> pb.EncodeResponse:
         stream = caller.streams.get(frame.channel)
-        if stream is None or (stream.camera, stream.plan) != (frame.info, plan):
+        if stream is None or (stream.channel, stream.plan) != (frame.info, plan):
             if stream:
                 stream.close()
-            stream = caller.streams[frame.channel] = self._encoder.stream(frame.info, plan)
+            stream = caller.streams[frame.channel] = Feed(self._encoder, frame.info, plan)
         # Instants that the caller did not ask for are no loss.
         return encoded(stream, frame._replace(missed=0), keyframe)
 

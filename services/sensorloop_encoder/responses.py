@@ -5,12 +5,12 @@ import time
 from sensorloop.sample import Flag, Sample
 from sensorloop.v1.encoder_pb2 import EncodeResponse
 from sensorloop.v1.sample_pb2 import SampleBatch
-from sensorloop_encoder.encoder import Stream
+from sensorloop_encoder.feed import Feed
 from sensorloop_runtime.transform import derived_flags
 
 
-def encoded(stream: Stream, frame: Sample, keyframe: bool) -> EncodeResponse:
-    packet = stream.encode(frame.payload, keyframe)
+def encoded(stream: Feed, frame: Sample, keyframe: bool) -> EncodeResponse:
+    packet = stream.encode(frame, keyframe)
     batch = SampleBatch(
         time_ns=[frame.time_ns],
         sequence=[frame.sequence],

@@ -18,6 +18,7 @@ from sensorloop.v1 import encoder_pb2 as pb
 from sensorloop.v1 import encoder_pb2_grpc as rpc
 from sensorloop_encoder import job
 from sensorloop_encoder.encoder import Encoder
+from sensorloop_encoder.feed import Feed
 from sensorloop_encoder.images import Images
 from sensorloop_encoder.metrics import EncoderMetrics
 from sensorloop_encoder.responses import encoded
@@ -39,7 +40,7 @@ class EncoderServicer(rpc.EncoderServiceServicer):
         if not request.HasField("channel"):
             raise InvalidError("the first request has to set channel")
         camera, unpacker, counter = Channel.from_proto(request.channel), Unpacker(), 0
-        stream = self._encoder.stream(camera, request.settings)
+        stream = Feed(self._encoder, camera, self._encoder.plan(request.settings))
         # A thread of its own: when the call is cancelled, the close waits for the frame in hand.
         thread = ThreadPoolExecutor(1, "encode")
         try:

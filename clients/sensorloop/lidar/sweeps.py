@@ -1,10 +1,12 @@
 """A lidar's packets, gathered into whole turns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from sensorloop.channel import Channel
-from sensorloop.lidar.packets import Lidar, lidar_of
+from sensorloop.lidar.packets import Lidar
 from sensorloop.messages.clouds import Packets, VelodyneScan
+from sensorloop.messages.decoder import decoder_of
 from sensorloop.messages.native import wrapping_of
 from sensorloop.sample import Sample
 
@@ -41,17 +43,29 @@ class PacketSource:
     """The packets in the samples of a channel that `holds_packets`, and their lidar."""
 
     def __init__(self, channel: Channel) -> None:
-        wrapping = wrapping_of(channel)
-        self.wrapping = wrapping if isinstance(wrapping, Packets) else None
-        make = self.wrapping.make if self.wrapping else channel.metadata["packets"]
-        self.lidar: Lidar = lidar_of(channel, make)
+        self._decoder: Any = decoder_of(channel)
+        self._wrapping: Packets | None = getattr(self._decoder, "wrapping", None)
+        self.gathered = isinstance(self._wrapping, VelodyneScan)
+        """Whether each sample is a whole turn."""
+        self.lidar: Lidar = self._wrapping.lidar if self._wrapping else self._decoder.lidar
+
+    def packets(self, payload: memoryview) -> list[memoryview]:
+        if not self._wrapping:
+            return [payload]
+        with self._wrapping.errors():
+            return self._wrapping.packets(self._decoder.message(payload))
+
+    def with_packets(self, payload: memoryview, packets: Sequence[memoryview]) -> bytes:
+        """The payload with as many other packets in the place of its own."""
+        if not self._wrapping:
+            return bytes(packets[0])
+        message = self._decoder.message(payload)
+        return bytes(self._decoder.written(message, self._wrapping.with_packets(message, packets)))
 
 
 class Sweeper(PacketSource):
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
-        self.gathered = isinstance(self.wrapping, VelodyneScan)
-        """Whether each sample is a whole turn already."""
         self._first: Sample | None = None
         self._packets: list[memoryview] = []
         self._missed = self._flags = 0
@@ -60,7 +74,7 @@ class Sweeper(PacketSource):
         """The turn that `sample` ends, if any. What cannot be decoded raises, and is left out."""
         if self.gathered:
             return [sample.native()]
-        (packet,) = self.wrapping.packets(sample.message()) if self.wrapping else [sample.payload]
+        (packet,) = self.packets(sample.payload)
         # A copy, so that a turn never pins shared memory.
         packet, first, ended = memoryview(bytes(packet)), self._first, []
         turned = self.lidar.starts_sweep(self._packets[-1] if first else packet, packet)

@@ -56,6 +56,15 @@ def unpacked(stored: NDArray[Any], bits: int) -> NDArray[Any]:
     return pixels.reshape(len(stored), -1)
 
 
+def packed(pixels: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    """The inverse of `unpacked`, for RAW10 and RAW12."""
+    low_bits = bits - 8
+    groups = pixels.reshape(len(pixels), -1, 8 // low_bits)
+    low = (groups & (1 << low_bits) - 1) << np.arange(0, 8, low_bits, dtype=np.uint16)
+    stored = np.concatenate([groups >> low_bits, low.sum(2, np.uint16, keepdims=True)], axis=2)
+    return stored.astype(np.uint8).reshape(len(pixels), -1)
+
+
 def mosaic_to_bgr(channel: Channel, mosaic: NDArray[Any]) -> NDArray[Any]:
     """What `array()` gives for a Bayer channel, as uint8 BGR: linear, and not white balanced."""
     import cv2

@@ -1,6 +1,7 @@
 """The decoders of the channels whose payloads have named values."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from sensorloop.media.decode import Decoder, Native
 from sensorloop.messages.table import Table, columns_from
 
 if TYPE_CHECKING:
+    from sensorloop.lidar.packets import Lidar
+    from sensorloop.messages.native import Wrapping
     from sensorloop.messages.ros import Codec
     from sensorloop.messages.signals import Database
 
@@ -80,24 +83,37 @@ class MessageDecoder(Decoder):
         rows = list(map(self.values, _payloads(batch)))
         yield Table("", np.arange(len(rows)), columns_from(rows, wanted))
 
-    def native(self, payload: memoryview, time_ns: int) -> Native | None:
-        return self._unwrapper(self.message(payload), time_ns) if self._unwrapper else None
+
+class WrappingDecoder(MessageDecoder, ABC):
+    """Of messages that may have a sensor's data inside."""
 
     @cached_property
-    def _unwrapper(self) -> Callable[[Any, int], Native] | None:
+    def wrapping(self) -> "Wrapping | None":
         from sensorloop.messages.native import wrapping_of
 
-        return wrapping.unwrap if (wrapping := wrapping_of(self.channel)) else None
+        return wrapping_of(self.channel)
+
+    def native(self, payload: memoryview, time_ns: int) -> Native | None:
+        return self.wrapping.unwrap(self.message(payload), time_ns) if self.wrapping else None
+
+    @abstractmethod
+    def written(self, message: Any, changes: dict[str, Any]) -> bytes:
+        """The payload of `message` with other values for some fields."""
 
 
-class ProtobufDecoder(MessageDecoder):
+class ProtobufDecoder(WrappingDecoder):
     def _open(self) -> tuple[Any, Any]:
         from sensorloop.messages import protobuf
 
         return partial(protobuf.read, protobuf.class_of(self._schema)), protobuf.values_of
 
+    def written(self, message: Any, changes: dict[str, Any]) -> bytes:
+        for name, value in changes.items():
+            setattr(message, name, value.tobytes() if isinstance(value, np.ndarray) else value)
+        return bytes(message.SerializeToString())
 
-class RosDecoder(MessageDecoder):
+
+class RosDecoder(WrappingDecoder):
     @cached_property
     def codec(self) -> "Codec":
         from sensorloop.messages.ros import codec_of
@@ -108,6 +124,9 @@ class RosDecoder(MessageDecoder):
         from sensorloop.messages.ros_columns import values_of
 
         return self.codec.read, values_of
+
+    def written(self, message: Any, changes: dict[str, Any]) -> bytes:
+        return self.codec.write(message._replace(**changes))
 
     def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
         from sensorloop.messages.ros_columns import columns_of
@@ -140,13 +159,13 @@ class PacketDecoder(Decoder):
     """A lidar's datagrams."""
 
     @cached_property
-    def _lidar(self) -> Any:
+    def lidar(self) -> "Lidar":
         from sensorloop.lidar.packets import lidar_of
 
         return lidar_of(self.channel, self.channel.metadata["packets"])
 
     def native(self, payload: memoryview, time_ns: int) -> Native:
-        return self._lidar.native([payload], time_ns)  # type: ignore[no-any-return]
+        return self.lidar.native([payload], time_ns)
 
 
 _BY_ENCODING: dict[str, type[Decoder]] = {

@@ -1,6 +1,8 @@
 """Sensor data inside other people's messages, as one of our own channels would hold it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -36,10 +38,15 @@ class Wrapping(ABC):
         self._decoders: dict[tuple[Any, ...], Any] = {}
 
     def unwrap(self, message: Any, time_ns: int) -> Native:
-        try:
+        with self.errors():
             return self._unwrap(message, time_ns)
-        except (AttributeError, TypeError, ValueError, OverflowError) as error:
-            # A schema can give a standard name to anything.
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Around the use of a message's fields: a schema can give a standard name to anything."""
+        try:
+            yield
+        except (AttributeError, TypeError, ValueError, OverflowError, IndexError) as error:
             cause = str(error).removeprefix(f"{self.channel.name}: ")
             raise DecodeError(f"{self.channel.name}: {cause}") from None
 
@@ -77,6 +84,11 @@ def wrapping_of(channel: Channel) -> Wrapping | None:
 def holds_pictures(channel: Channel) -> bool:
     """Whether its payloads are messages with a picture in each."""
     return _path(channel).startswith("cameras.")
+
+
+def wraps(channel: Channel) -> bool:
+    """Whether its payloads are messages with any sensor's data inside."""
+    return bool(_path(channel))
 
 
 def _path(channel: Channel) -> str:

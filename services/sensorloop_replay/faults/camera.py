@@ -9,9 +9,9 @@ import zstandard
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
-from sensorloop.encodings import STILLS
+from sensorloop.encodings import BAYER, STILLS
 from sensorloop.errors import DecodeError, InvalidError
-from sensorloop.media.color import NO_COLOR
+from sensorloop.media.color import NO_COLOR, packed, unpacked
 from sensorloop.media.decode import decode_still, decompressed
 from sensorloop.media.encode import to_exr, to_jpeg, to_png
 from sensorloop.payload import pixels_of
@@ -37,16 +37,16 @@ class _PictureEffect(PayloadEffect):
 
     @abstractmethod
     def paint(self, pixels: NDArray[Any], key: int) -> None:
-        """Writes to a picture as it is stored, less its alpha."""
+        """Writes to a picture as it is stored, less its alpha; a mosaic is unpacked."""
 
     def alter(self, payload: memoryview, key: int, seconds: float) -> bytes | memoryview:
         channel = self.channel
         if channel.plain_format:
-            packed = channel.encoding == "zstd"
-            plain = np.frombuffer(decompressed(channel, payload) if packed else payload, np.uint8)
+            zipped = channel.encoding == "zstd"
+            plain = np.frombuffer(decompressed(channel, payload) if zipped else payload, np.uint8)
             data = plain.copy().data
             self._paint_colors(pixels_of(channel, data), key)
-            return zstandard.ZstdCompressor(level=1).compress(data) if packed else data
+            return zstandard.ZstdCompressor(level=1).compress(data) if zipped else data
         if (pixels := decode_still(payload)) is None:
             raise DecodeError(f"{channel.name}: the payload is no picture")
         self._paint_colors(pixels := np.array(pixels), key)
@@ -55,7 +55,13 @@ class _PictureEffect(PayloadEffect):
         return to_png(pixels) if channel.encoding == "png" else to_exr(pixels)
 
     def _paint_colors(self, pixels: NDArray[Any], key: int) -> None:
-        self.paint(pixels[..., :3] if pixels.ndim == 3 else pixels, key)
+        if not (mosaic := BAYER.get(self.channel.plain_format)):
+            self.paint(pixels[..., :3] if pixels.ndim == 3 else pixels, key)
+            return
+        self.paint(numbers := unpacked(pixels, mosaic.bits), key)
+        np.minimum(numbers, self.channel.levels[1], out=numbers)
+        if numbers is not pixels:
+            pixels[...] = packed(numbers, mosaic.bits)
 
 
 class Blackout(_PictureEffect):
@@ -65,7 +71,7 @@ class Blackout(_PictureEffect):
             pixels[: channel.height] = 0 if channel.color_range == "full" else LIMITED_BLACK
             pixels[channel.height :] = NO_COLOR
         else:
-            pixels.fill(0)
+            pixels.fill(channel.levels[0] if channel.plain_format in BAYER else 0)
 
 
 class Noise(_PictureEffect):

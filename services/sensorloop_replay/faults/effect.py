@@ -109,10 +109,12 @@ class Effect(ABC):
 
     takes: ClassVar[tuple[str, ...]] = ()
     """The fields of `Fault` that it reads."""
-    work_ns: ClassVar[int] = 0
+    work_ns = 0
     """How long a sample can take it. All are sent so much further ahead, and stay on time."""
-    on_own_clock: ClassVar[bool] = False
+    on_own_clock = False
     """Whether its seconds are the sensor's, and not those of the clock that sets the pace."""
+    becomes: Channel | None = None
+    """The description of all that it lets through, if that is another. Then it comes last."""
 
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         self.channel = channel

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from sensorloop.batch import SIZE, TIME
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError, LimitError
+from sensorloop.messages.motion import ROS_IMU, Imu
+from sensorloop.messages.native import wrapping_of
+from sensorloop.sample import Unpacker
 from sensorloop.v1.replay_pb2 import Fault
 from sensorloop_replay.faults.effect import Bools, Files, Floats, RecordEffect, number
 from sensorloop_replay.selection import opened
@@ -61,13 +64,19 @@ def _shape(channel: Channel, field: str) -> tuple[int, ...] | None:
     return dtype[field].shape
 
 
+def _readings(channel: Channel) -> Channel:
+    if not isinstance(wrapping_of(channel), Imu):
+        return channel
+    return Channel(channel.name, "struct", dtype=ROS_IMU)
+
+
 def _trace(fault: Fault, files: Files, field: str, shape: tuple[int, ...]) -> Noise:
     """Less its mean, which is gravity and bias; between its readings linear, and repeated."""
     with opened(files.data_folder, fault.trace) as recording:
         fitting = [
             summary
             for summary in recording.summary()
-            if _shape(summary.channel, field) == shape
+            if _shape(_readings(summary.channel), field) == shape
             and fault.trace_channel in ("", summary.channel.name)
         ]
         if len(fitting) != 1:
@@ -79,7 +88,10 @@ def _trace(fault: Fault, files: Files, field: str, shape: tuple[int, ...]) -> No
             raise LimitError(f"the trace has {size} bytes; the limit is {MAX_TRACE_BYTES}")
         times_ns, readings = [np.zeros(0, np.int64)], [np.zeros((0, *shape))]
         for batch in (b for group in recording.groups(channel.name) for b in group.batches):
-            if batch.channel == channel:
+            if batch.channel == channel and channel.dtype is None:
+                readings += [sample.array()[field] for sample in Unpacker().samples(batch)]
+                times_ns.append(batch.rows[:, TIME])
+            elif batch.channel == channel:
                 records = np.frombuffer(batch.payloads(), channel.dtype)
                 readings.append(records[field])
                 times_ns.append(batch.rows[:, TIME].repeat(batch.rows[:, SIZE] // records.itemsize))

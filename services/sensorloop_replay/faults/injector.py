@@ -12,6 +12,8 @@ from sensorloop.batch import FLAGS, Batch, Ints
 from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import ConflictError, Error, InvalidError, LimitError, NotFoundError
+from sensorloop.lidar.sweeps import holds_packets
+from sensorloop.messages.native import wraps
 from sensorloop.v1.replay_pb2 import Fault, ReplayReport
 from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
 from sensorloop_replay.faults.effect import (
@@ -25,6 +27,7 @@ from sensorloop_replay.faults.effect import (
     scrambled,
     uniform,
 )
+from sensorloop_replay.faults.wrapped import Wrapped
 from sensorloop_replay.timeline import Timeline, after
 
 # The module of each is loaded when it is first used; some take a good part of a second.
@@ -49,6 +52,9 @@ TYPES = {
     "imu_noise": "imu.ImuNoise",
 }
 VIDEO_TYPES = {"freeze": "video.Freeze", "blackout": "video.Blackout", "noise": "video.Noise"}
+PACKET_TYPES = {"z_zero": "packets.ZZero", "insert_points": "packets.InsertPoints"}
+CONTENT_TYPES = ("z_zero", "insert_points", "blackout", "noise", "imu_noise")
+"""Those that go for what is inside a ROS message."""
 COMMON_FIELDS = frozenset(
     f.name for f in Fault.DESCRIPTOR.fields if f.number <= Fault.PROBABILITY_FIELD_NUMBER
 )
@@ -128,9 +134,10 @@ class Injector:
             if not fault.HasField("seed"):
                 fault.seed = _hashed(self._seed, fault.id) >> 32
             for channel in self._matching(fault.channel):
-                special = channel.encoding in VIDEO and VIDEO_TYPES.get(fault.type)
-                fitting = _effect(special) if special else effect
-                injection.effects[channel] = fitting(fault, channel, self._files)
+                fitted = injection.effects[channel] = self._fitted(effect, fault, channel)
+                if fitted.becomes:
+                    # For when an earlier fault has changed the description already.
+                    injection.effects[fitted.becomes] = effect(fault, fitted.becomes, self._files)
         except Error as error:
             raise type(error)(f"the fault {fault.type}: {error}") from None
         return injection
@@ -144,6 +151,7 @@ class Injector:
             )
         self._all = self._all | {injection.fault.id: injection}
         self._working.append(injection)
+        self._working.sort(key=lambda i: any(effect.becomes for effect in i.effects.values()))
 
     def remove(self, number: int | None, position_ns: int) -> None:
         """One fault, or all."""
@@ -210,6 +218,15 @@ class Injector:
             for channel, effect in injection.effects.items():
                 lost[channel.name] += effect.lost
         return lost
+
+    def _fitted(self, usual: type[Effect], fault: Fault, channel: Channel) -> Effect:
+        if channel.encoding in VIDEO and fault.type in VIDEO_TYPES:
+            usual = _effect(VIDEO_TYPES[fault.type])
+        elif fault.type in PACKET_TYPES and holds_packets(channel):
+            usual = _effect(PACKET_TYPES[fault.type])
+        elif fault.type in CONTENT_TYPES and wraps(channel):
+            return Wrapped(usual, fault, channel, self._files)
+        return usual(fault, channel, self._files)
 
     def _strike(self, injection: Injection, batch: Batch) -> list[Batch]:
         if not (effect := injection.effects.get(batch.channel)):
