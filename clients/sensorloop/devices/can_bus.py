@@ -12,6 +12,9 @@ with extra("can", "a CAN device"):
     import can
 
 SEND_SECONDS = 1.0
+CAN_ERRORS = (can.CanError, OSError, ValueError)
+"""What python-can's interfaces raise."""
+_EXTENDED, _REMOTE, _ERROR, _FD, _SWITCH, _ERROR_STATE, _TRANSMITTED = map(int, CanFlag)
 
 
 def open_bus(interface: str, device: str, bitrate: int | None, fd: bool) -> can.BusABC:
@@ -51,31 +54,36 @@ class CanTarget:
 def messages_of(sample: Sample) -> Iterator[can.Message]:
     frame_dtype(sample.info)
     frames = sample.array()
-    for frame, flags in zip(frames, map(CanFlag, frame_flags(frames).tolist()), strict=True):
+    for frame, flags in zip(frames, frame_flags(frames).tolist(), strict=True):
         data = frame["data"][: frame["length"]].tobytes()
-        yield can.Message(
-            timestamp=sample.time_ns / 1e9,
-            arbitration_id=int(frame["id"]),
-            is_extended_id=CanFlag.EXTENDED in flags,
-            is_remote_frame=CanFlag.REMOTE in flags,
-            is_error_frame=CanFlag.ERROR in flags,
-            is_fd=CanFlag.FD in flags,
-            bitrate_switch=CanFlag.BITRATE_SWITCH in flags,
-            error_state_indicator=CanFlag.ERROR_STATE in flags,
-            is_rx=CanFlag.TRANSMITTED not in flags,
-            dlc=len(data),
-            data=None if CanFlag.REMOTE in flags else data,
-        )
+        yield message_of(sample.time_ns / 1e9, int(frame["id"]), len(data), flags, data)
+
+
+def message_of(seconds: float, id_: int, length: int, flags: int, data: bytes) -> can.Message:
+    """`length` bytes of `data` count."""
+    return can.Message(
+        timestamp=seconds,
+        arbitration_id=id_,
+        is_extended_id=bool(flags & _EXTENDED),
+        is_remote_frame=bool(flags & _REMOTE),
+        is_error_frame=bool(flags & _ERROR),
+        is_fd=bool(flags & _FD),
+        bitrate_switch=bool(flags & _SWITCH),
+        error_state_indicator=bool(flags & _ERROR_STATE),
+        is_rx=not flags & _TRANSMITTED,
+        dlc=length,
+        data=data[:length],
+    )
 
 
 def flags_of(message: can.Message) -> int:
     """Its `CanFlag`s."""
     return (
-        message.is_extended_id
-        | message.is_remote_frame << 1
-        | message.is_error_frame << 2
-        | message.is_fd << 3
-        | message.bitrate_switch << 4
-        | message.error_state_indicator << 5
-        | (not message.is_rx) << 6
+        message.is_extended_id * _EXTENDED
+        | message.is_remote_frame * _REMOTE
+        | message.is_error_frame * _ERROR
+        | message.is_fd * _FD
+        | message.bitrate_switch * _SWITCH
+        | message.error_state_indicator * _ERROR_STATE
+        | (not message.is_rx) * _TRANSMITTED
     )

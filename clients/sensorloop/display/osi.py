@@ -11,7 +11,7 @@ from sensorloop.display.space import VEHICLE, quaternions, transform, vector
 from sensorloop.display.topic import Display, Shown, foxglove_topic, stamp
 from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.formats.osi_messages import TYPES, parse
-from sensorloop.formats.osi_world import Section, WorldStream, columns, detected
+from sensorloop.formats.osi_world import Section, World, WorldStream, columns, detected
 from sensorloop.geometry import angles_of
 from sensorloop.sample import Sample
 
@@ -34,10 +34,7 @@ class Truth(Display):
         self._static: tuple[object, int] = None, 0
 
     def show(self, sample: Sample, time_ns: int) -> list[Shown]:
-        try:
-            world = self._stream.read(bytes(sample.payload), self._type)
-        except InvalidError as error:
-            raise DecodeError(f"{sample.channel}: {error}") from None
+        world = self._read(sample)
         colors = [HOST if row == world.host else MOVING for row in range(len(world.moving))]
         entities = [_entity("moving", WORLD, time_ns, cubes=_cubes(world.moving, colors))]
         static, sent_ns = self._static
@@ -58,6 +55,17 @@ class Truth(Display):
     def finish(self) -> list[Shown]:
         self._static = None, 0
         return []
+
+    def pass_over(self, sample: Sample) -> None:
+        # A simulator may send the road and the host's id only once.
+        self._read(sample)
+        self.finish()
+
+    def _read(self, sample: Sample) -> World:
+        try:
+            return self._stream.read(bytes(sample.payload), self._type)
+        except InvalidError as error:
+            raise DecodeError(f"{sample.channel}: {error}") from None
 
 
 class Detections(Display):

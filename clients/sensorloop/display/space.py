@@ -100,6 +100,10 @@ class Mounting(Display):
             )
         ]
 
+    def finish(self) -> list[Shown]:
+        self._sent_ns = None
+        return []
+
 
 def transform(time_ns: int, parent: str, child: str, place: Vector3, turn: Quaternion) -> bytes:
     frames: dict[str, Any] = {"parent_frame_id": parent, "child_frame_id": child}

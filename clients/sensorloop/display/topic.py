@@ -41,6 +41,10 @@ class Display(ABC):
     def show(self, sample: Sample, time_ns: int) -> list[Shown]:
         """`time_ns` is the sample's time on the clock that the viewer goes by."""
 
+    def pass_over(self, sample: Sample) -> None:
+        """For a sample that is not to be shown."""
+        self.finish()
+
     def finish(self) -> list[Shown]:
         """What it still holds. It then starts afresh, as it must after samples were left out."""
         return []

@@ -29,7 +29,7 @@ def udp_channel(
     port = destination.rpartition(":")[2]
     if is_velodyne(first):
         metadata["packets"] = "velodyne"
-    elif len(first) >= LEAST_OUSTER_BYTES and port == str(_ouster_port(ouster)):
+    elif len(first) >= LEAST_OUSTER_BYTES and port == str(ouster_port(ouster)):
         metadata |= {"packets": "ouster"} | ({"ouster": ouster} if ouster else {})
     fields = {"kind": "lidar" if "packets" in metadata else "other", **fields}
     return Channel(name, "raw", **fields | {"metadata": metadata | fields.get("metadata", {})})
@@ -41,7 +41,8 @@ def is_velodyne(datagram: bytes | memoryview) -> bool:
     return len(datagram) == VELODYNE_BYTES and starts == b"\xff" * 8
 
 
-def _ouster_port(metadata: str) -> int:
+def ouster_port(metadata: str) -> int:
+    """The port of its lidar packets. It raises for what is no Ouster's metadata."""
     if not metadata:
         return OUSTER_PORT
     try:

@@ -43,11 +43,12 @@ class PacketSource:
     """The packets in the samples of a channel that `holds_packets`, and their lidar."""
 
     def __init__(self, channel: Channel) -> None:
-        self._decoder: Any = decoder_of(channel)
-        self._wrapping: Packets | None = getattr(self._decoder, "wrapping", None)
+        decoder: Any = decoder_of(channel)
+        self._decoder = decoder
+        self._wrapping: Packets | None = getattr(decoder, "wrapping", None)
         self.gathered = isinstance(self._wrapping, VelodyneScan)
         """Whether each sample is a whole turn."""
-        self.lidar: Lidar = self._wrapping.lidar if self._wrapping else self._decoder.lidar
+        self.lidar: Lidar = self._wrapping.lidar if self._wrapping else decoder.lidar
 
     def packets(self, payload: memoryview) -> list[memoryview]:
         if not self._wrapping:

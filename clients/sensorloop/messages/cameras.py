@@ -103,7 +103,8 @@ def calibration_in(camera_info: Any) -> tuple[Calibration, int, int]:
     if any(distortion) and model not in DISTORTION_MODELS:
         raise InvalidError(f"the CameraInfo has the unknown distortion model {model!r:.60}")
     lens = Calibration(intrinsics=tuple(matrix[n] for n in (0, 4, 2, 5)))
-    if any(distortion):
+    # With all coefficients zero, only a fisheye is no pinhole.
+    if any(distortion) or model == "equidistant":
         lens = lens._replace(
             distortion_model=DISTORTION_MODELS[model], distortion=tuple(distortion)
         )
