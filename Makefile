@@ -28,7 +28,7 @@ test-slow: $(INSTALLED)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gpu]'
-	$(BIN)/pytest --gpu tests/encoder
+	$(BIN)/pytest --gpu tests/encoder tests/preprocess/test_cuda.py
 
 lint: $(INSTALLED) check-protos
 	$(BIN)/ruff check .
@@ -57,5 +57,6 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks bus
 	$(BIN)/python -m benchmarks encoder
 	$(BIN)/python -m benchmarks osi
+	$(BIN)/python -m benchmarks preprocess
 	$(BIN)/python -m benchmarks recorder
 	$(BIN)/python -m benchmarks replay

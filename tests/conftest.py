@@ -20,7 +20,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="use the real NVENC and NVDEC")
+    parser.addoption("--gpu", action="store_true", help="use a real GPU: NVENC, NVDEC and CUDA")
 
 
 def pytest_sessionstart(session):

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import sensorloop
+from sensorloop.services import SERVICES
 from sensorloop_runtime.host import free_port
 
 COMMAND = str(Path(sys.executable).with_name("sensorloop"))
@@ -103,7 +104,7 @@ class Bus:
 
 class Up(Bus):
     arguments = ("up", "--http-port", "0")
-    services = 5
+    services = len(SERVICES)
 
     def start(self):
         super().start()

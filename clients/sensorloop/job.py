@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from sensorloop.errors import InvalidError
 from sensorloop.services import JOB_SERVICES
 from sensorloop.v1.job_pb2 import Job
+from sensorloop.v1.preprocess_pb2 import PreprocessChain
 
 M = TypeVar("M", bound=Message)
 
@@ -47,6 +48,33 @@ def rate_field(rate: object) -> object:
     return word.removesuffix("x") if isinstance(rate, str) else rate
 
 
+def chain_fields(chain: object) -> dict[str, Any]:
+    """A preprocessing chain as protobuf's JSON has it, where `temporal:` alone would mean none."""
+    if not isinstance(chain, Mapping | None):
+        raise InvalidError(f"a chain is a mapping of stages, not {chain!r:.200}")
+    fields: dict[str, Any] = {}
+    known = PreprocessChain.DESCRIPTOR.fields_by_name
+    for key, value in (chain or {}).items():
+        if not (field := known.get(name := str(key).lower().replace("-", "_"))):
+            raise InvalidError(f"a chain has no {key!r:.60}; there are {', '.join(known)}")
+        if value is None or value is True:
+            fields[name] = {} if field.message_type else True
+        elif not field.message_type:
+            fields[name] = value
+        elif isinstance(value, Mapping):
+            lists = {member.name for member in field.message_type.fields if member.is_repeated}
+            fields[name] = {n: _flat(v) if n in lists else v for n, v in value.items()}
+        elif value is not False:
+            raise InvalidError(f"{name} takes settings by name, not {value!r:.60}")
+    return fields
+
+
+def _flat(numbers: object) -> list[Any]:
+    """Of one number, a list, or the rows of a matrix."""
+    rows = numbers if isinstance(numbers, list | tuple) else [numbers]
+    return [n for row in rows[:16] for n in (row if isinstance(row, list | tuple) else [row])]
+
+
 def _parse(description: Mapping[str, Any]) -> Job:
     if not isinstance(description, Mapping):
         raise InvalidError(f"a job is a mapping with a name, not {description!r:.200}")
@@ -60,6 +88,8 @@ def _parse(description: Mapping[str, Any]) -> Job:
             settings = fields[work] = {**settings, "channels": [settings["channels"]]}
         if work == "replay" and isinstance(settings, Mapping) and "rate" in settings:
             fields[work] = {**settings, "rate": rate_field(settings["rate"])}
+        if work == "preprocess" and isinstance(settings, Mapping) and "chain" in settings:
+            fields[work] = {**settings, "chain": chain_fields(settings["chain"])}
     record = fields.get("record")
     if isinstance(record, Mapping) and isinstance(tags := record.get("tags"), Mapping):
         fields["record"] = {**record, "tags": {n: _tag_text(n, v) for n, v in tags.items()}}

@@ -9,7 +9,13 @@ BUS_PORT = 50051
 HTTP_PORT = 8080
 
 # The service for each sort of job, upstream first: the order in which they are stopped.
-JOB_SERVICES = {"replay": "replay", "encode": "encoder", "sense": "osi", "record": "recorder"}
+JOB_SERVICES = {
+    "replay": "replay",
+    "preprocess": "preprocess",
+    "encode": "encoder",
+    "sense": "osi",
+    "record": "recorder",
+}
 SERVICES = (*JOB_SERVICES.values(), "bus")
 
 

@@ -32,6 +32,10 @@ class EncoderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
     idle_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
 
 
+class PreprocessConfig(pydantic.BaseModel, extra="forbid", frozen=True):
+    backend: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(_lower)] = "auto"
+
+
 class RetentionConfig(pydantic.BaseModel, extra="forbid", frozen=True):
     """With no field set, nothing is ever deleted."""
 
@@ -73,6 +77,7 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
         "info"
     )
     encoder: EncoderConfig = EncoderConfig()
+    preprocess: PreprocessConfig = PreprocessConfig()
     recorder: RecorderConfig = RecorderConfig()
     jobs: list[dict[str, Any]] | None = []
     """None for a service that `up` starts again, whose jobs are all in its store."""
@@ -121,8 +126,8 @@ def load_settings(path: Path | None, **overrides: object) -> Settings:
         raise InvalidError(f"{path or 'settings'}: {where}: {cause}") from None
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """The mapping in a YAML file, less the keys that have no value."""
+def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:
+    """The mapping in a YAML file, by default less the keys that have no value."""
     with file_errors(path), path.open("rb") as file:
         text = file.read(MAX_FILE_BYTES + 1)
     if len(text) > MAX_FILE_BYTES:
@@ -140,7 +145,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise LimitError(f"{path} is nested too deeply") from None
     if not isinstance(content, dict | None):
         raise InvalidError(f"{path} has to hold `name: value` lines")
-    return {str(key): value for key, value in (content or {}).items() if value is not None}
+    return {
+        str(key): value for key, value in (content or {}).items() if keep_empty or value is not None
+    }
 
 
 class _Loader(yaml.SafeLoader):

@@ -33,7 +33,7 @@ LATENCY = Histogram(
 
 class Result(NamedTuple):
     channel: Channel
-    payload: bytes
+    payload: bytes | memoryview
     flags: int = 0
     source: Sample | None = None
     """The sample that it was made of, if that is an earlier one."""

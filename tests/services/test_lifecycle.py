@@ -133,13 +133,13 @@ def test_one_address_has_every_services_metrics(cluster, up):
     values = scrape()
     assert values["sensorloop_bus_samples_total", "bus", 'a "b"'] == 3
     assert values["sensorloop_job_samples_total", "encoder", 'a "b"/encoded'] == 3
-    assert [values["sensorloop_up", name, None] for name in up.listed()] == [1] * 5
+    assert [values["sensorloop_up", name, None] for name in up.listed()] == [1] * up.services
 
 
 def test_everything_listens_on_loopback(up):
     processes = [psutil.Process(up.process.pid), *psutil.Process(up.process.pid).children()]
     listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
-    assert len(listening) == 11
+    assert len(listening) == 2 * up.services + 1
     assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
 
 

@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from sensorloop.v1 import encoder_pb2 as _encoder_pb2
 from sensorloop.v1 import osi_pb2 as _osi_pb2
+from sensorloop.v1 import preprocess_pb2 as _preprocess_pb2
 from sensorloop.v1 import recorder_pb2 as _recorder_pb2
 from sensorloop.v1 import replay_pb2 as _replay_pb2
 import builtins as _builtins
@@ -55,13 +56,14 @@ class Job(_message.Message):
     SENSE_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
+    PREPROCESS_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique among its service's running jobs: 1 to 128 letters, digits and . _ -, not starting with
     a dot or a dash.
     """
     digest: _builtins.bool
-    """For encode and sense: true to hash the output as it is published."""
+    """For encode, sense and preprocess: true to hash the output as it is published."""
     @_builtins.property
     def encode(self) -> _encoder_pb2.EncodeJob:
         """For the encoder."""
@@ -78,6 +80,10 @@ class Job(_message.Message):
     def replay(self) -> _replay_pb2.ReplayJob:
         """For the replay service."""
 
+    @_builtins.property
+    def preprocess(self) -> _preprocess_pb2.PreprocessJob:
+        """For the preprocess service."""
+
     def __init__(
         self,
         *,
@@ -86,13 +92,14 @@ class Job(_message.Message):
         sense: _osi_pb2.SenseJob | None = ...,
         record: _recorder_pb2.RecordJob | None = ...,
         replay: _replay_pb2.ReplayJob | None = ...,
+        preprocess: _preprocess_pb2.PreprocessJob | None = ...,
         digest: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["encode", b"encode", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encode", b"encode", "preprocess", b"preprocess", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "encode", b"encode", "name", b"name", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "encode", b"encode", "name", b"name", "preprocess", b"preprocess", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["encode", "sense", "record", "replay"]  # noqa: Y015
+    _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["encode", "sense", "record", "replay", "preprocess"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_work) -> _WhichOneofReturnType_work | None: ...
 

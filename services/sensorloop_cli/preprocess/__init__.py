@@ -1,0 +1,1 @@
+"""`preprocess`: a chain on files, without any service."""

@@ -1,0 +1,85 @@
+"""From the options to the report."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from sensorloop import Channel, Recording
+from sensorloop.drafts import drafted, refuse_to_overwrite
+from sensorloop.v1.preprocess_pb2 import PreprocessChain
+from sensorloop_cli import recordings
+from sensorloop_cli.output import describe, encoding_text, print_json, printable, progress
+from sensorloop_cli.preprocess.sinks import sink_for
+from sensorloop_cli.preprocess.sources import FootageSource, Product, RecordingSource
+from sensorloop_preprocess import Preprocessor
+from sensorloop_preprocess.plan import Plan, read_chain
+
+
+def plan_for(config: Path | None, calibration: Path | None, labels: bool) -> Plan:
+    chain = read_chain(config) if config else PreprocessChain()
+    if labels:
+        chain.labels = True
+    if calibration:
+        chain.undistort.calibration = calibration.name
+        return Plan.of(chain, lambda _: calibration)
+    return Plan.of(chain, config.parent.joinpath if config else Path)
+
+
+def preprocess(
+    source: str,
+    out: Path,
+    plan: Plan,
+    patterns: list[str],
+    backend: str,
+    force: bool,
+    address: str | None,
+    as_json: bool,
+) -> None:
+    write, is_folder = sink_for(out)
+    if not is_folder:
+        refuse_to_overwrite(out, force)
+    path, preprocessor = recordings.find(source, address), Preprocessor(backend)
+    channels: dict[str, Channel] = {}
+    counts: Counter[str] = Counter()
+    with ExitStack() as stack:
+        frames: FootageSource | RecordingSource
+        if path.suffix.lower() == ".rec" or any(path.glob("*.rec")):
+            frames = RecordingSource(stack.enter_context(Recording(path)), patterns)
+        else:
+            frames = FootageSource(path)
+        scratch = stack.enter_context(drafted(out if is_folder else out.parent, force))
+        advance = stack.enter_context(progress(path.name, frames.count))
+
+        def products() -> Iterator[Product]:
+            for product in frames.through(preprocessor, plan, advance):
+                channels[product.channel.name] = product.channel
+                counts[product.channel.name] += 1
+                yield product
+
+        write(scratch if is_folder else scratch / out.name, products())
+    status = preprocessor.status()
+    if as_json:
+        outputs = [
+            describe(channel) | {"count": counts[name], "camera_matrix": _matrix(channel)}
+            for name, channel in channels.items()
+        ]
+        report = {"output": str(out), "channels": outputs, "skipped": frames.skipped}
+        print_json(report | {"backend": status.backend, "reason": status.reason})
+        return
+    print(printable(f"{out}, on the {'GPU' if status.backend == 'cuda' else 'CPU'}:"))
+    for name, channel in channels.items():
+        numbers = channel.calibration.intrinsics if channel.calibration else ()
+        lens = "".join(
+            f", {n} {v:.2f}" for n, v in zip(("fx", "fy", "cx", "cy"), numbers, strict=False)
+        )
+        print(printable(f"  {name}: {counts[name]} of {encoding_text(channel)}{lens}"))
+    if frames.skipped:
+        print(f"  {frames.skipped} frames could not be decoded, and were skipped")
+
+
+def _matrix(channel: Channel) -> list[list[float]] | None:
+    if not (channel.calibration and channel.calibration.intrinsics):
+        return None
+    fx, fy, cx, cy = channel.calibration.intrinsics
+    return [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]

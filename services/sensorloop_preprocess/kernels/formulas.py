@@ -1,0 +1,276 @@
+"""What each stage does to one pixel. pixels.py has the rules.
+
+Those that opencv.py lists are compiled for a GPU only, and may do as they like with `x`.
+"""
+
+from numpy import float32
+
+from sensorloop_preprocess.kernels.pixels import (
+    BLACK,
+    HALF,
+    ONE,
+    QUARTER,
+    TWO,
+    WHITE,
+    ZERO,
+    Array,
+    Colour,
+    Value,
+    added,
+    alternate,
+    clamped,
+    difference,
+    distance,
+    dot,
+    exp2,
+    gather,
+    gather_block,
+    look_up,
+    read,
+    read_flat,
+    read_grey,
+    scaled,
+    write,
+    write_grey,
+)
+
+Pictures = tuple[Array, ...]
+
+_LUMA = float32(0.114), float32(0.587), float32(0.299)
+# BT.601 with limited range: the factors for B, G and R, and the offset.
+_Y, _U, _V = (
+    tuple(map(float32, row))
+    for row in (
+        (0.098, 0.504, 0.257, 16),
+        (0.439, -0.291, -0.148, 128),
+        (-0.071, -0.368, 0.439, 128),
+    )
+)
+_BINOMIAL = tuple(float32(n / 16) for n in (1, 4, 6, 4, 1))
+_SHARE_CUBED = float32(1 / 255**3)
+
+
+def demosaic(
+    y: int,
+    x: int,
+    out: Array,
+    mosaic: Array,
+    red_at: tuple[int, int],
+    black: Value,
+    gain: Value,
+    curve: Array,
+) -> None:
+    """Bilinear. With a `curve`, that maps (value - black) * gain to the result."""
+    own = read_grey(mosaic, y, x)
+    across = (read_grey(mosaic, y, x - 1) + read_grey(mosaic, y, x + 1)) * HALF
+    upright = (read_grey(mosaic, y - 1, x) + read_grey(mosaic, y + 1, x)) * HALF
+    above = read_grey(mosaic, y - 1, x - 1) + read_grey(mosaic, y - 1, x + 1)
+    diagonal = (above + read_grey(mosaic, y + 1, x - 1) + read_grey(mosaic, y + 1, x + 1)) * QUARTER
+    # Each row has green and one other colour, which is at the even numbers of `phase`.
+    blue_row = (y + red_at[0]) & 1
+    phase = x + red_at[1] + blue_row
+    present = _level(alternate(phase, own, across), black, gain, curve)
+    green = _level(alternate(phase, (across + upright) * HALF, own), black, gain, curve)
+    absent = _level(alternate(phase, diagonal, upright), black, gain, curve)
+    write(out, y, x, (present, green, absent) if blue_row else (absent, green, present))
+
+
+def _level(value: Value, black: Value, gain: Value, curve: Array) -> Value:
+    level = (value - black) * gain
+    if len(curve) == 1:
+        return clamped(level, ZERO, WHITE)
+    return look_up(curve, clamped(level, ZERO, float32(len(curve) - 1)))
+
+
+def remap(y: int, x: int, out: Array, picture: Array, places: Array, shares: Array) -> None:
+    """Bilinear. In 255ths, `shares` has how far right, how far down, and how much is inside."""
+    a, b, c, d = gather_block(picture, places, y, x)
+    right, down, inside = read(shares, y, x)
+    left, inside = WHITE - right, inside * _SHARE_CUBED
+    upper, lower = (WHITE - down) * inside, down * inside
+    top = added(scaled(a, left * upper), b, right * upper)
+    write(out, y, x, added(added(top, c, left * lower), d, right * lower))
+
+
+def pick(y: int, x: int, out: Array, picture: Array, places: Array) -> None:
+    write(out, y, x, gather(picture, places, y, x))
+
+
+def shift(y: int, x: int, out: Array, picture: Array, by: tuple[int, int]) -> None:
+    write(out, y, x, read(picture, y + by[0], x + by[1]))
+
+
+def resize(y: int, x: int, out: Array, picture: Array, box: tuple[int, ...], fill: int) -> None:
+    """Bilinear, into the `box` of top, left, height and width."""
+    top, left, height, width = box
+    if not (top <= y < top + height and left <= x < left + width):
+        write(out, y, x, (float32(fill), float32(fill), float32(fill)))
+        return
+    row, down = _source(y - top, picture.shape[0], height)
+    column, right = _source(x - left, picture.shape[1], width)
+    upper = _between(read(picture, row, column), read(picture, row, column + 1), right)
+    lower = _between(read(picture, row + 1, column), read(picture, row + 1, column + 1), right)
+    write(out, y, x, _between(upper, lower, down))
+
+
+def _source(index: int, old: int, new: int) -> tuple[int, Value]:
+    place = (float32(index) + HALF) * (float32(old) / float32(new)) - HALF
+    place = clamped(place, ZERO, float32(old - 1))
+    return int(place), place - float32(int(place))
+
+
+def _between(a: Colour, b: Colour, share: Value) -> Colour:
+    return added(a, difference(b, a), share)
+
+
+def temporal(
+    y: int,
+    x: int,
+    out: Array,
+    picture: Array,
+    previous: Array,
+    moved: tuple[int, int],
+    alpha: Value,
+    start: Value,
+    slope: Value,
+) -> None:
+    """The new frame's share rises from `alpha` where the two are more than `start` apart."""
+    now, before = read(picture, y, x), read(previous, y + moved[0], x + moved[1])
+    share = clamped(distance(now, before) * slope + (alpha - start * slope), alpha, ONE)
+    write(out, y, x, _between(before, now, share))
+
+
+def recolour(y: int, x: int, out: Array, picture: Array, matrix: tuple[Colour, ...]) -> None:
+    colour = read(picture, y, x)
+    write(out, y, x, (dot(colour, matrix[0]), dot(colour, matrix[1]), dot(colour, matrix[2])))
+
+
+def to_planes(
+    y: int,
+    x: int,
+    out: Array,
+    picture: Array,
+    margin: int,
+    planes: tuple[int, ...],
+    factors: Colour,
+    offsets: Colour,
+) -> None:
+    """B, G and R go to these `planes` of `out`, with a mirrored margin."""
+    blue, green, red = read(picture, y - margin, x - margin)
+    write_grey(out[0, planes[2]], y, x, red * factors[2] + offsets[2])
+    write_grey(out[0, planes[1]], y, x, green * factors[1] + offsets[1])
+    write_grey(out[0, planes[0]], y, x, blue * factors[0] + offsets[0])
+
+
+def bilateral(
+    y: int,
+    x: int,
+    out: Array,
+    planes: Array,
+    margin: int,
+    steps: Array,
+    nearness: Array,
+    unit: Value,
+) -> None:
+    """`planes` count in `unit`s, such that a weight is 2^(nearness - distance²).
+
+    Each of the `steps` through a plane leads to a neighbour, and backwards to another.
+    """
+    index = (y + margin) * planes.shape[3] + x + margin
+    centre = _from_planes(planes, index, out)
+    total, weights = centre, ONE
+    for tap in range(len(steps)):
+        a = _from_planes(planes, index + steps[tap], out)
+        b = _from_planes(planes, index - steps[tap], out)
+        from_a, from_b = distance(a, centre), distance(b, centre)
+        of_a, of_b = exp2(nearness[tap] - from_a * from_a), exp2(nearness[tap] - from_b * from_b)
+        total, weights = added(added(total, a, of_a), b, of_b), weights + (of_a + of_b)
+    write(out, y, x, scaled(total, unit / weights))
+
+
+def _from_planes(planes: Array, index: int, like: Array) -> Colour:
+    size = planes.shape[2] * planes.shape[3] if like.ndim == 3 else 0
+    return (
+        read_flat(planes, index),
+        read_flat(planes, index + size),
+        read_flat(planes, index + 2 * size),
+    )
+
+
+def reduce(y: int, x: int, out: Array, picture: Array) -> None:
+    """The next level of a Gaussian pyramid."""
+    total = BLACK
+    for down in range(5):
+        for right in range(5):
+            neighbour = read(picture, 2 * y + down - 2, 2 * x + right - 2)
+            total = added(total, neighbour, _BINOMIAL[down] * _BINOMIAL[right])
+    write(out, y, x, total)
+
+
+def expand(y: int, x: int, out: Array, picture: Array) -> None:
+    """A level at the size of the one before."""
+    total = BLACK
+    for down in range(y & 1, 5, 2):
+        row = min((y + down - 2) >> 1, picture.shape[0] - 1)
+        for right in range(x & 1, 5, 2):
+            neighbour = read(picture, row, min((x + right - 2) >> 1, picture.shape[1] - 1))
+            total = added(total, neighbour, _BINOMIAL[down] * _BINOMIAL[right])
+    write(out, y, x, scaled(total, TWO * TWO))
+
+
+def subtract(y: int, x: int, out: Array, a: Array, b: Array) -> None:
+    write(out, y, x, difference(read(a, y, x), read(b, y, x)))
+
+
+def nv12(y: int, x: int, out: Array, picture: Array) -> None:
+    """As in OpenCV, 2x2 pixels have the chroma of the first."""
+    height = picture.shape[0]
+    if y < height:
+        colour, factors = read(picture, y, x), _Y
+    else:
+        colour, factors = read(picture, 2 * (y - height), x - (x & 1)), _V if x & 1 else _U
+    write_grey(out, y, x, dot(colour, (factors[0], factors[1], factors[2])) + factors[3])
+
+
+def _exposedness(colour: Colour) -> Value:
+    """1 - 2|I - 0.5| in 255ths, and at least one, for a pixel that is white in every exposure."""
+    return max(WHITE - abs(dot(colour, _LUMA) * TWO - WHITE), ONE)
+
+
+def fuse(y: int, x: int, out: Array, exposures: Pictures) -> None:
+    total, weights = BLACK, ZERO
+    for number in range(len(exposures)):
+        colour = read(exposures[number], y, x)
+        weight = _exposedness(colour)
+        total, weights = added(total, colour, weight), weights + weight
+    write(out, y, x, scaled(total, ONE / weights))
+
+
+def weigh(y: int, x: int, out: Array, exposures: Pictures) -> None:
+    """A plane for each exposure, with its share in 255ths."""
+    weights = ZERO
+    for number in range(len(exposures)):
+        weights = weights + _exposedness(read(exposures[number], y, x))
+    factor = WHITE / weights
+    for number in range(len(exposures)):
+        write_grey(out[0, number], y, x, _exposedness(read(exposures[number], y, x)) * factor)
+
+
+def fuse_coarsest(y: int, x: int, out: Array, levels: Pictures, shares: Pictures) -> None:
+    total, weights = BLACK, ZERO
+    for number in range(len(levels)):
+        weight = read_grey(shares[number], y, x)
+        total, weights = added(total, read(levels[number], y, x), weight), weights + weight
+    write(out, y, x, scaled(total, ONE / weights))
+
+
+def fuse_detail(
+    y: int, x: int, out: Array, levels: Pictures, blurred: Pictures, shares: Pictures, base: Array
+) -> None:
+    """Adds the exposures' Laplacian levels, each by its share, to what is fused of those above."""
+    total, weights = BLACK, ZERO
+    for number in range(len(levels)):
+        detail = difference(read(levels[number], y, x), read(blurred[number], y, x))
+        weight = read_grey(shares[number], y, x)
+        total, weights = added(total, detail, weight), weights + weight
+    write(out, y, x, added(read(base, y, x), total, ONE / weights))

@@ -1,0 +1,58 @@
+"""Fusing exposures."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from sensorloop.channel import Channel
+from sensorloop.v1.preprocess_pb2 import PreprocessChain
+from sensorloop_preprocess.kernels import formulas
+from sensorloop_preprocess.kernels.formulas import Pictures
+from sensorloop_preprocess.kernels.pixels import Array
+from sensorloop_preprocess.kernels.processor import Processor
+from sensorloop_preprocess.stages.alignment import Aligner, whole_pixels
+from sensorloop_preprocess.stages.pyramid import expanded, most_levels, reduced
+
+
+class Hdr:
+    def __init__(self, on: Processor, source: Channel, settings: PreprocessChain.Hdr) -> None:
+        self._on = on
+        self._source = source
+        self._levels = min(settings.levels, most_levels(source))
+        self._aligner = Aligner(on, source) if settings.align else None
+
+    def __call__(self, exposures: Sequence[Array]) -> Array:
+        on = self._on
+        aligned = self._aligned(self._aligner, exposures) if self._aligner else tuple(exposures)
+        out = on.empty(self._source.pixel_shape)
+        if not self._levels:
+            return on.run(formulas.fuse, out, aligned)
+        planes = on.run(formulas.weigh, on.empty((1, len(aligned), *out.shape[:2])), aligned)
+        return self._fused(out, aligned, tuple(planes[0][n] for n in range(len(aligned))), 0)
+
+    def _aligned(self, aligner: Aligner, exposures: Sequence[Array]) -> Pictures:
+        """Onto the last, by way of those between: neighbours have the most in common."""
+        steps = [aligner.offset(*pair) for pair in pairwise(map(aligner.spectra, exposures))]
+        places = np.cumsum([np.zeros(2), *steps], axis=0)
+        limits = np.array(self._source.pixel_shape[:2]) // 2
+        offsets = map(whole_pixels, np.clip(places - places[-1], -limits, limits))
+        return tuple(
+            self._on.run(formulas.shift, self._on.empty(one.shape), one, by) if any(by) else one
+            for one, by in zip(exposures, offsets, strict=True)
+        )
+
+    def _fused(self, out: Array, levels: Pictures, shares: Pictures, number: int) -> Array:
+        """Fuses this level of the exposures' Gaussian pyramids, and all that are coarser."""
+        on = self._on
+        if number == self._levels:
+            return on.run(formulas.fuse_coarsest, out, levels, shares)
+        coarser, their_shares = (tuple(reduced(on, p) for p in each) for each in (levels, shares))
+        # A partial sum can be out of range, and rounding it at each level would add up.
+        base = self._fused(
+            on.empty(coarser[0].shape, np.float32), coarser, their_shares, number + 1
+        )
+        blurred = tuple(expanded(on, picture, out.shape) for picture in coarser)
+        return on.run(
+            formulas.fuse_detail, out, levels, blurred, shares, expanded(on, base, out.shape)
+        )
