@@ -17,11 +17,15 @@ _OSI_TRUTHS = {"osi3.GroundTruth": "gt", "osi3.SensorView": "sv"}
 
 
 class Recorded(Display):
-    def __init__(self, topic: Topic, bulky: bool) -> None:
-        self.topics, self.bulky = [topic], bulky
+    def __init__(self, topic: Topic) -> None:
+        self.topics = [topic]
 
     def show(self, sample: Sample, time_ns: int) -> list[Shown]:
         return [Shown(self.topics[0], time_ns, bytes(sample.payload))]
+
+    def is_bulky(self, sample: Sample) -> bool:
+        schema = self.topics[0].schema
+        return super().is_bulky(sample) and not (schema and schema.name.endswith("CompressedVideo"))
 
 
 class Several(Display):
@@ -44,7 +48,7 @@ def displays_of(channel: Channel) -> Iterator[Display]:
     """The channel's own name goes to the first, if that shows its samples as they are."""
     name, schema = channel.name, channel.schema.name if channel.schema else ""
     if topic := as_recorded(channel):
-        yield Recorded(topic, channel.kind in ("camera", "lidar") and "Video" not in schema)
+        yield Recorded(topic)
     if channel.encoding in PICTURES:
         yield pictures.picture_display(channel)
         if channel.calibration and channel.calibration.intrinsics:

@@ -42,14 +42,16 @@ class Video(Display):
         message = CompressedVideo(**_compressed(sample, time_ns), format=self._format)
         return [Shown(self.topics[0], time_ns, message.encode())]
 
+    def is_bulky(self, sample: Sample) -> bool:
+        # The largest packets are keyframes, without which the others are of no use.
+        return False
+
     def finish(self) -> list[Shown]:
         self._whole = False
         return []
 
 
 class Stills(Display):
-    bulky = True
-
     def __init__(self, channel: Channel) -> None:
         self.topics = [foxglove_topic(channel.name, CompressedImage)]
 
@@ -59,10 +61,11 @@ class Stills(Display):
 
 
 class Pixels(Display):
-    bulky = True
-
     def __init__(self, channel: Channel) -> None:
         self.topics = [foxglove_topic(channel.name, RawImage)]
+
+    def is_bulky(self, sample: Sample) -> bool:
+        return True
 
     def show(self, sample: Sample, time_ns: int) -> list[Shown]:
         channel = sample.info

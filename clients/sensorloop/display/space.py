@@ -29,8 +29,6 @@ _TYPES = {
 
 
 class Cloud(Display):
-    bulky = True
-
     def __init__(self, topic: str) -> None:
         self.topics = [foxglove_topic(topic, PointCloud)]
 
@@ -57,6 +55,9 @@ class Sweeps(Cloud):
     def __init__(self, channel: Channel, topic: str) -> None:
         super().__init__(topic)
         self._channel, self._frame, self._last_ns = channel, channel.name, 0
+
+    def is_bulky(self, sample: Sample) -> bool:
+        return True
 
     @cached_property
     def _sweeper(self) -> Sweeper:

@@ -15,6 +15,7 @@ MESSAGE_ENCODINGS = {
     "json": "jsonschema",
 }
 """With the usual encoding of each one's schema."""
+BULKY_BYTES = 32 << 10
 LATEST_NS = (1 << 32) * 10**9 - 1
 
 
@@ -34,12 +35,14 @@ class Display(ABC):
     """Follows one channel's samples, in their order. One that cannot be decoded raises."""
 
     topics: list[Topic]
-    bulky = False
-    """Whether its messages are large, and a viewer that is behind can do without any of them."""
 
     @abstractmethod
     def show(self, sample: Sample, time_ns: int) -> list[Shown]:
         """`time_ns` is the sample's time on the clock that the viewer goes by."""
+
+    def is_bulky(self, sample: Sample) -> bool:
+        """Whether it makes a large message, which a viewer that is behind can do without."""
+        return len(sample.payload) >= BULKY_BYTES
 
     def pass_over(self, sample: Sample) -> None:
         """For a sample that is not to be shown."""

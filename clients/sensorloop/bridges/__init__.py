@@ -1,0 +1,1 @@
+"""Live sensors, as channels on the bus."""

@@ -1,0 +1,1 @@
+"""`view`: channels for Foxglove and Lichtblick."""
