@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from sensorloop.bus.publisher import Publisher
     from sensorloop.bus.subscription import Subscription
     from sensorloop.channel import Calibration, Channel, Schema, Tensor
+    from sensorloop.formats.exporting import export
+    from sensorloop.formats.importers.source import Source
+    from sensorloop.formats.importing import import_files
     from sensorloop.join import Joined
     from sensorloop.lidar.sweeps import sweeps
     from sensorloop.media.palette import Palette
@@ -54,6 +57,7 @@ __all__ = [
     "Recording",
     "Sample",
     "Schema",
+    "Source",
     "StorageError",
     "Subscription",
     "Tensor",
@@ -63,6 +67,8 @@ __all__ = [
     "WrongKeyError",
     "aio",
     "connect",
+    "export",
+    "import_files",
     "load_key",
     "sweeps",
 ]
@@ -82,10 +88,13 @@ _MODULES = {
     "Recording": "rec.recording",
     "Sample": "sample",
     "Schema": "channel",
+    "Source": "formats.importers.source",
     "Subscription": "bus.subscription",
     "Tensor": "channel",
     "Writer": "rec.writer",
     "connect": "bus.connection",
+    "export": "formats.exporting",
+    "import_files": "formats.importing",
     "load_key": "rec.keys",
     "sweeps": "lidar.sweeps",
 }

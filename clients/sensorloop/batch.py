@@ -58,6 +58,9 @@ class Batch(NamedTuple):
         ends = starts + self.rows[:, SIZE]
         if np.array_equal(starts[1:], ends[:-1]):
             return self.data[starts[0] : ends[-1]]
+        size = self.rows.item(0, SIZE)
+        if size and (self.rows[:, SIZE] == size).all():
+            return windows_of(self.data, size)[starts].view(np.uint8).data
         pieces = zip(starts.tolist(), ends.tolist(), strict=True)
         return memoryview(b"".join(self.data[start:end] for start, end in pieces))
 
@@ -65,6 +68,18 @@ class Batch(NamedTuple):
 def new_rows(count: int) -> Ints:
     """Zeros, with each column in one piece of memory."""
     return np.zeros((count, COLUMNS), np.int64, order="F")
+
+
+def place_payloads(rows: Ints, payloads: Sequence[bytes | memoryview]) -> memoryview:
+    """Joins them, and gives `rows` their sizes and offsets."""
+    rows[:, SIZE] = list(map(len, payloads))
+    rows[:, OFFSET] = np.cumsum(rows[:, SIZE]) - rows[:, SIZE]
+    return memoryview(b"".join(payloads))
+
+
+def windows_of(data: memoryview, size: int) -> NDArray[np.void]:
+    """An item for each position in `data`: the `size` bytes from there. It gathers and scatters."""
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
 
 
 def interleave(batches: Sequence[Batch]) -> NDArray[np.intp]:

@@ -40,7 +40,7 @@ def folder(tmp_path):
 def test_pictures_to_a_recording_to_an_mp4_and_back(folder, tmp_path, options):
     rec, mp4 = tmp_path / "a.rec", tmp_path / "a.mp4"
     assert done("encode", folder, "-o", rec, "--fps", 20, *options)["frames"] == 12
-    assert done("export", rec, "-o", mp4)["frames"] == 12
+    assert done("export", rec, "-o", mp4)["samples"] == 12
     with av.open(mp4) as container:
         frames = list(container.decode(video=0))
     assert [frame.time for frame in frames] == pytest.approx([n / 20 for n in range(12)])
@@ -93,12 +93,9 @@ def test_export_skips_and_counts_what_a_gap_has_spoilt(folder, tmp_path):
         for s in samples[:2] + samples[3:]:
             sender.send(s.payload, s.time_ns, flags=s.flags, missed=int(s.sequence == 3))
         out.channel("other", encoding="mono8", width=1, height=1).send(b"x", 0)
-    assert "--channel: camera, other" in failure(
-        "export", tmp_path / "b.rec", "-o", tmp_path / "b.mp4"
-    )
     for name in "b.mp4", "pictures":
         report = done("export", tmp_path / "b.rec", "-o", tmp_path / name, "--channel", "camera")
-        assert (report["frames"], report["skipped"]) == (9, 2)
+        assert (report["samples"], report["skipped"][0]["count"]) == (9, 2)
     frames = zip(Footage(tmp_path / "b.mp4"), [0, 1, *range(5, 12)], strict=True)
     assert all(is_scene(frame.pixels, n) for frame, n in frames)
 

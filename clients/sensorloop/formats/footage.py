@@ -1,33 +1,23 @@
 """Videos and folders of pictures, as frames."""
 
-import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError, file_errors
+from sensorloop.formats.folders import PICTURE_SUFFIXES, check_rate, naturally
 from sensorloop.media.color import frame_to_bgr
 from sensorloop.media.decode import decode_still
 
-PICTURE_SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".exr",
-    ".pgm",
-    ".ppm",
-)
 DEFAULT_RATE_HZ = 30.0
 _ENCODINGS = {
     ("uint8", 3): "bgr8",
@@ -51,12 +41,12 @@ class Footage:
     """
 
     def __init__(self, path: Path, rate_hz: float | None = None) -> None:
-        if rate_hz is not None and not 0.001 <= rate_hz <= 10_000:
-            raise InvalidError(f"the frame rate is from 0.001 to 10000, not {rate_hz:g}")
+        check_rate(rate_hz)
         self._path, self._given_rate = path, rate_hz
         self._rate_hz = rate_hz or DEFAULT_RATE_HZ
-        self._files = _picture_files(path)
-        self.count = len(self._files) or None
+        self.files = _picture_files(path)
+        """Its pictures; none for a video."""
+        self.count = len(self.files) or None
         """How many frames there are, where that is known."""
         if not (first := next(self._read(), None)):
             raise InvalidError(f"{path} holds no video")
@@ -80,13 +70,13 @@ class Footage:
             yield Frame(frame.time_ns, pixels)
 
     def _read(self) -> Iterator[tuple[str, Frame]]:
-        return self._pictures() if self._files else self._video()
+        return self._pictures() if self.files else self._video()
 
     def _nth_ns(self, number: int) -> int:
         return round(number * 10**9 / Fraction(self._rate_hz))
 
     def _pictures(self) -> Iterator[tuple[str, Frame]]:
-        for number, path in enumerate(self._files):
+        for number, path in enumerate(self.files):
             with file_errors(path):
                 pixels = decode_still(path.read_bytes())
             if pixels is None:
@@ -95,31 +85,37 @@ class Footage:
 
     def _video(self) -> Iterator[tuple[str, Frame]]:
         path, scaler, start = self._path, VideoReformatter(), None
-        # As a file object, with no protocol allowed: no name or playlist opens anything else.
-        options = {"protocol_whitelist": "none"}
-        try:
-            with (
-                file_errors(path),
-                path.open("rb") as file,
-                av.open(file, "r", options=options) as source,
-            ):
-                if not source.streams.video:
-                    return
-                stream = source.streams.video[0]
-                stream.codec_context.options = {"err_detect": "explode"}
-                self._rate_hz = self._given_rate or float(stream.guessed_rate or DEFAULT_RATE_HZ)
-                self.count = stream.frames or None
-                for number, frame in enumerate(source.decode(stream)):
-                    time_ns = self._nth_ns(number)
-                    if frame.pts is not None and frame.time_base and not self._given_rate:
-                        start = frame.pts if start is None else start
-                        tick = Fraction(frame.time_base.numerator, frame.time_base.denominator)
-                        time_ns = round((frame.pts - start) * tick * 10**9)
-                    grey = frame.format.name in ("gray", "gray16le", "gray16be", "grayf32le")
-                    pixels = frame.to_ndarray() if grey else frame_to_bgr(frame, scaler)
-                    yield f"frame {number + 1} of {path}", Frame(time_ns, pixels)
-        except av.FFmpegError as error:
-            raise InvalidError(f"{path} cannot be read as a video: {error.strerror}") from None
+        with opened_video(path) as source:
+            if not source.streams.video:
+                return
+            stream = source.streams.video[0]
+            stream.codec_context.options = {"err_detect": "explode"}
+            self._rate_hz = self._given_rate or float(stream.guessed_rate or DEFAULT_RATE_HZ)
+            self.count = stream.frames or None
+            for number, frame in enumerate(source.decode(stream)):
+                time_ns = self._nth_ns(number)
+                if frame.pts is not None and frame.time_base and not self._given_rate:
+                    start = frame.pts if start is None else start
+                    tick = Fraction(frame.time_base.numerator, frame.time_base.denominator)
+                    time_ns = round((frame.pts - start) * tick * 10**9)
+                grey = frame.format.name in ("gray", "gray16le", "gray16be", "grayf32le")
+                pixels = frame.to_ndarray() if grey else frame_to_bgr(frame, scaler)
+                yield f"frame {number + 1} of {path}", Frame(time_ns, pixels)
+
+
+@contextmanager
+def opened_video(path: Path) -> Iterator[InputContainer]:
+    # As a file object, with no protocol allowed: no name or playlist opens anything else.
+    options = {"protocol_whitelist": "none"}
+    try:
+        with (
+            file_errors(path),
+            path.open("rb") as file,
+            av.open(file, "r", options=options) as source,
+        ):
+            yield source
+    except av.FFmpegError as error:
+        raise InvalidError(f"{path} cannot be read as a video: {error.strerror}") from None
 
 
 def channel_for(name: str, pixels: NDArray[Any], rate_hz: float) -> Channel:
@@ -130,9 +126,6 @@ def channel_for(name: str, pixels: NDArray[Any], rate_hz: float) -> Channel:
 
 
 def _picture_files(path: Path) -> list[Path]:
-    def naturally(file: Path) -> list[str | int]:
-        return [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", file.name.lower())]
-
     def is_picture(file: Path) -> bool:
         return file.suffix.lower() in PICTURE_SUFFIXES
 

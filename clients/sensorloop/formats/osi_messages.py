@@ -1,13 +1,14 @@
 """The top-level messages of ASAM OSI, and telling one from another by its bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from google.protobuf.descriptor import FileDescriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessages
 from osi3.osi_common_pb2 import Timestamp
 from osi3.osi_groundtruth_pb2 import GroundTruth
 from osi3.osi_hostvehicledata_pb2 import HostVehicleData
@@ -79,6 +80,19 @@ def parse(kind: MessageType, data: bytes) -> Any:
 
 def nanoseconds(timestamp: Timestamp) -> int:
     return timestamp.seconds * 10**9 + timestamp.nanos
+
+
+@cache
+def time_reader(kind: MessageType) -> Callable[[bytes | memoryview], int]:
+    """A function that gives a serialized message's time, and parses nothing else."""
+    file = FileDescriptorProto(name="stamp.proto", dependency=[Timestamp.DESCRIPTOR.file.name])
+    field = file.message_type.add(name="Stamp").field.add(name="timestamp")
+    field.type_name = f".{Timestamp.DESCRIPTOR.full_name}"
+    field.number = kind.DESCRIPTOR.fields_by_name["timestamp"].number
+    stamp: Any = GetMessages([*FileDescriptorSet.FromString(schema_of(kind).data).file, file])[
+        "Stamp"
+    ]
+    return lambda data: nanoseconds(stamp.FromString(data).timestamp)
 
 
 def timestamp(time_ns: int) -> Timestamp:

@@ -56,7 +56,9 @@ class Trace(NamedTuple):
             yield result
 
 
-def traces_in(path: str | Path, likely: Sequence[MessageType] = ()) -> list[Trace]:
+def traces_in(
+    path: str | Path, likely: Sequence[MessageType] = (), frames_to_tell: int = FRAMES_TO_TELL
+) -> list[Trace]:
     """One for a `.osi` file, whose type is told by its content, or one for each OSI channel."""
     path = Path(path)
     if path.is_fifo() or path.is_char_device():
@@ -68,7 +70,7 @@ def traces_in(path: str | Path, likely: Sequence[MessageType] = ()) -> list[Trac
                 for topic, kind in osi_mcap.channels_in(path).items()
             ]
     with closing(_read_frames(path)) as frames:
-        first = list(islice(frames, FRAMES_TO_TELL))
+        first = list(islice(frames, frames_to_tell))
     if not first:
         raise InvalidError(f"{path} is empty")
     fitting = types_that_fit(first) or types_that_fit(first[:1])

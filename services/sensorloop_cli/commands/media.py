@@ -1,7 +1,7 @@
-"""Commands that turn footage into recordings, and back."""
+"""Commands that turn other people's files into recordings, and back."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -14,6 +14,10 @@ from sensorloop_cli.commands.options import (
 )
 
 app = typer.Typer()
+
+
+def _for_sources(value: str, text: str) -> Any:
+    return Option(metavar=f"[SRC=]{value}", help=text)
 
 
 @app.command()
@@ -49,17 +53,70 @@ def encode(
     encode(source, out, channel, fps, palette, settings, force, json)
 
 
+@app.command("import")
+def import_(
+    sources: Annotated[list[Path], Argument(metavar="SRC...", help="Files and folders.")],
+    out: Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The recording.")],
+    offset: Annotated[list[str] | None, _for_sources("SECONDS", "Added to its times.")] = None,
+    name: Annotated[
+        list[str] | None, _for_sources("NAME", "Of its channel, or before those of several.")
+    ] = None,
+    fps: Annotated[list[str] | None, _for_sources("HZ", "Of pictures. Default: 30.")] = None,
+    time_column: Annotated[
+        list[str] | None, _for_sources("COLUMN", "Of a table: a name, or a number from 0.")
+    ] = None,
+    time_format: Annotated[
+        list[str] | None, _for_sources("FORMAT", "s, ms, us, ns, or like %d/%m/%Y %H:%M:%S.")
+    ] = None,
+    raw_layout: Annotated[
+        list[str] | None, _for_sources("LAYOUT", "Of Bayer files, like 1920x1080_rggb_12bit.")
+    ] = None,
+    compress: Annotated[bool, Option("--compress", help="Compress the recording.")] = False,
+    seal: Annotated[bool, Option(help="Store the recording's SHA-256.")] = True,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Make a recording of bags, MCAP, pcap, CAN, GNSS, OSI, video or tables.
+
+    It reads MCAP, ROS 1 and ROS 2 bags, pcap, pcapng, candump, ASC, BLF, MDF, UBX, NMEA, OSI
+    traces, videos, pictures, Bayer RAW, CSV and NumPy, and attaches DBC files. An option is for all
+    sources, or with SRC= for that one.
+    """
+    from sensorloop_cli.converting import import_
+
+    settings = {"offset": offset, "name": name, "fps": fps, "raw-layout": raw_layout}
+    settings |= {"time-column": time_column, "time-format": time_format}
+    import_(sources, out, settings, json, overwrite=force, compress=compress, seal=seal)
+
+
 @app.command()
 def export(
     rec: Rec,
-    out: Annotated[Path, Option("--output", "-o", metavar="OUT", help="X.mp4, X.png or a folder.")],
-    channel: Annotated[str, Option(help="The camera, where there are several.")] = "*",
+    out: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A file, or a folder.")],
+    channel: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Default: all that the format can hold.")
+    ] = None,
+    format_: Annotated[
+        str, Option("--format", help="Where OUT does not say it; for a folder, ros2 or png.")
+    ] = "",
+    fps: Annotated[
+        float | None, Option(help="The tick of an MP4. Default: that of the fastest camera.")
+    ] = None,
+    extra_topics: Annotated[
+        bool | None,
+        Option(help="Add decoded points, signals and scenes for viewers. Default: not for topics."),
+    ] = None,
     force: Force = False,
     address: Address = None,
     json: Json = False,
 ) -> None:
-    """Write a camera channel as an MP4 file, or as PNG files."""
-    from sensorloop_cli import recordings
-    from sensorloop_cli.export import export
+    """Write a recording as MCAP, a bag, pcap, CAN, MDF, OSI, CSV or video.
 
-    export(recordings.find(rec, address), out, channel, force, json)
+    OUT ends in .mcap, .db3, .pcap, .log (candump), .asc, .blf, .mf4, .osi, .csv, .mp4 or .png. A
+    folder gets a ROS 2 bag of ROS messages, and else pictures.
+    """
+    from sensorloop_cli import recordings
+    from sensorloop_cli.converting import export
+
+    options = {"format": format_, "rate_hz": fps, "extra_topics": extra_topics, "overwrite": force}
+    export(recordings.find(rec, address), out, channel or [], json, **options)

@@ -51,7 +51,7 @@ class FootageSource:
     ) -> Iterator[Product]:
         plan = _or_undistort(plan, self._camera)
         stream = preprocessor.stream(plan, self._camera, to_host=True)
-        files, frames = self._footage._files, enumerate(self._footage)
+        files, frames = self._footage.files, enumerate(self._footage)
         stems = Counter(file.stem for file in files)
         while taken := list(islice(frames, plan.exposures)):
             arrays = stream.process(*(_without_alpha(frame.pixels) for _, frame in taken))

@@ -1,0 +1,1 @@
+"""A module for each format that `export` writes, with a function `write(outflow, path)`."""

@@ -1,0 +1,199 @@
+"""CSV files, and tables with other separators."""
+
+import csv
+import json
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.batch import Ints
+from sensorloop.channel import Channel
+from sensorloop.errors import InvalidError
+from sensorloop.formats.importers.csv_cells import Numbers
+from sensorloop.formats.importers.csv_head import Head, find_head, rows_of
+from sensorloop.formats.importers.intake import STEP_BYTES, Inlet, Intake
+from sensorloop.formats.importers.source import Source
+from sensorloop.formats.importers.table import Table
+from sensorloop.formats.importers.table_times import NO_TIME, Times, words_of
+from sensorloop.formats.spreadsheet import unguarded
+
+HEAD_LINES = 200
+MAX_LINE_BYTES = 16 << 20
+
+_TIME_WIDTH = 40
+
+
+def read(source: Source, intake: Intake) -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    try:
+        with source.path.open(encoding="utf-8-sig", newline="") as file:
+            lines = _lines(file)
+            top = list(islice(lines, HEAD_LINES))
+            if not "".join(top).strip():
+                intake.note("it is empty")
+                return
+            head = find_head(top, source.time_column)
+            intake.skip("lines above the values, beside the header", _filled(top[: head.lines]) - 1)
+            _Reader(source, intake, head).read(chain(top[head.lines :], lines), file)
+    except UnicodeDecodeError:
+        raise InvalidError(f"{source.path} is not UTF-8 text; save it as CSV UTF-8") from None
+    except (csv.Error, InvalidError) as error:
+        raise InvalidError(f"{source.path}: {error}") from None
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    while line := file.readline(MAX_LINE_BYTES):
+        if len(line) == MAX_LINE_BYTES:
+            raise InvalidError(f"it has a line of over {MAX_LINE_BYTES} characters")
+        yield line
+
+
+def _filled(lines: list[str]) -> int:
+    return sum(bool(line.strip(",;|\t\r\n ")) for line in lines)
+
+
+class _Reader:
+    """The first piece decides each column's type."""
+
+    def __init__(self, source: Source, intake: Intake, head: Head) -> None:
+        self._source, self._intake, self._head = source, intake, head
+        self._table, self._line = Table(source.stem, intake), head.lines
+        self._numbers = Numbers(head.delimiter)
+        self._times = Times(head.time_name, source.time_format)
+        self._dates = bool(self._times.pattern)
+        self._date_column: int | None = None
+        self._types: dict[int, type] | None = None
+        self._strays: Inlet | None = None
+
+    def read(self, lines: Iterator[str], file: Any) -> None:
+        step = max(16, STEP_BYTES // 16 // len(self._head.names))
+        while (piece := list(islice(lines, step))) or self._types is None:
+            if not self._take_plain(piece):
+                self._take(piece, lines)
+            self._line += len(piece)
+            self._intake.reached(file.buffer.tell())
+        if self._times.guessed:
+            self._intake.note(
+                f"its times, in {self._head.time_name}, are taken as {self._times.unit}"
+            )
+
+    def _take_plain(self, lines: list[str]) -> bool:
+        """Takes them quickly if they are nothing but numbers as Python spells them."""
+        head, types = self._head, self._types
+        if not types or str in types.values() or self._dates or "," in self._numbers.mark:
+            return False
+        fields = [(f"f{n}", types.get(n, f"S{_TIME_WIDTH}")) for n in range(len(head.names))]
+        delimiter = None if head.delimiter == " " else head.delimiter
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                rows = np.loadtxt(lines, np.dtype(fields), None, delimiter, ndmin=1)
+            times = _exact(rows[f"f{head.time}"])
+        except ValueError:
+            return False
+        columns = {head.names[n]: rows[f"f{n}"] for n in types}
+        self._table.add(self._times.of_numbers(times), columns)
+        return True
+
+    def _take(self, piece: list[str], more: Iterator[str]) -> None:
+        """A quoted cell may go on in `more`."""
+        head, width = self._head, len(self._head.names)
+        while "".join(piece).count('"') % 2 and len(piece) % 1000 and (line := next(more, "")):
+            piece.append(line)
+        rows = list(rows_of(piece, head.delimiter))
+        if rows and len(rows[-1]) < width and piece[-1][-1] not in "\r\n" and any(rows.pop()):
+            self._intake.skip("rows that are cut off")
+        numbers = [n for n, row in enumerate(rows) if any(map(str.strip, row))]
+        columns = list(zip_longest(*(rows[n] for n in numbers), fillvalue=""))
+        columns += [("",) * len(numbers)] * (width - len(columns))
+        self._numbers.settle(chain.from_iterable(columns))
+        times = self._times_of(columns)
+        for number in np.array(numbers, int)[times != NO_TIME].tolist():
+            if any(map(str.strip, rows[number][width:])):
+                raise InvalidError(
+                    f"line {self._line + number + 1} has {len(rows[number])} cells, and the header "
+                    f"{width}; a cell that holds a {head.delimiter!r} needs quotes"
+                )
+        if not (timed := times != NO_TIME).all():
+            first = int(timed.argmin())
+            place, cell = self._line + numbers[first] + 1, columns[head.time][first]
+            fault = f"line {place} has no time: {cell!r:.60}"
+            if self._types is None and not timed.any():
+                raise InvalidError(f"{fault}; --time-format says how to read it")
+            if not self._intake.has_skipped("rows without a time"):
+                self._intake.note(fault)
+            self._intake.skip("rows without a time", int((~timed).sum()))
+            times, columns = times[timed], [tuple(np.array(c, object)[timed]) for c in columns]
+        self._add(times, columns[:width])
+
+    def _times_of(self, columns: list[tuple[str, ...]]) -> Ints:
+        cells = columns[self._head.time]
+        if self._types is None and cells:
+            self._dates = self._dates or self._numbers.plain(cells[0]) is None
+            dates = [n for n, name in enumerate(self._head.names) if words_of(name) == ["date"]]
+            if self._dates and dates and re.match(r"\s*\d\d?:", cells[0]):
+                self._date_column = dates[0]
+        if self._date_column is not None:
+            cells = tuple(map(" ".join, zip(columns[self._date_column], cells, strict=True)))
+        if self._dates:
+            return self._times.of_dates(cells)
+        return self._times.of_numbers(self._numbers.column(cells, np.longdouble)[0])
+
+    def _add(self, times: Ints, columns: Sequence[Sequence[str]]) -> None:
+        names = self._head.names
+        if self._types is None:
+            self._types = {
+                n: self._type_of(cells)
+                for n, cells in enumerate(columns)
+                if n not in (self._head.time, self._date_column)
+                # Spreadsheets add columns that have neither a name nor a value.
+                and (names[n] != f"column{n}" or any(map(str.strip, cells)))
+            }
+        values, strays = {}, dict[int, dict[str, str]]()
+        for n, cells in enumerate(columns):
+            if (kind := self._types.get(n)) is str:
+                values[names[n]] = np.array([unguarded(c.strip()) for c in cells], object)
+                continue
+            if kind:
+                values[names[n]], text = self._numbers_of(cells, kind)
+            else:
+                unused = n not in (self._head.time, self._date_column)
+                text = [place for place, cell in enumerate(cells) if unused and cell.strip()]
+            for place in text:
+                strays.setdefault(place, {})[names[n]] = cells[place]
+        self._table.add(times, values)
+        for place in sorted(strays):
+            self._add_stray(times.item(place), strays[place])
+
+    def _type_of(self, cells: Sequence[str]) -> type:
+        values, text = self._numbers.column(cells, float)
+        if text:
+            return str
+        large = (np.abs(values) > 2**53).any() and (np.abs(values) < 2**63).all()
+        return np.int64 if large and all(c.strip(" -").isdecimal() for c in cells) else float
+
+    def _numbers_of(self, cells: Sequence[str], kind: type) -> tuple[NDArray[Any], list[int]]:
+        if kind is float:
+            return self._numbers.column(cells, float)
+        values = self._numbers.column(cells, np.longdouble)[0]
+        fits = (np.abs(values) < 2**63) & (values == np.rint(values))
+        return np.where(fits, values, 0).astype(np.int64), np.flatnonzero(~fits).tolist()
+
+    def _add_stray(self, time_ns: int, cells: dict[str, str]) -> None:
+        if not self._strays:
+            self._strays = self._intake.inlet(Channel(f"{self._source.stem}/text", "json"))
+            self._intake.note(f"text among numbers is in {self._strays.channel.name}")
+        self._intake.add(self._strays, time_ns, json.dumps(cells).encode())
+
+
+def _exact(cells: NDArray[np.bytes_]) -> NDArray[Any]:
+    """A double would round a time since 1970 to a quarter of a microsecond."""
+    with suppress(ValueError, OverflowError):
+        return cells.astype(np.int64)
+    rough = cells.astype(float)
+    return rough if np.abs(rough).max(initial=0) < 1e6 else cells.astype(np.longdouble)

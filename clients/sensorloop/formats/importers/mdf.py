@@ -1,0 +1,152 @@
+"""ASAM MDF: a channel for each group of signals, in physical values, and for each CAN bus."""
+
+import gc
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.batch import Ints
+from sensorloop.errors import Error, InvalidError
+from sensorloop.extras import extra
+from sensorloop.formats.importers.can_buses import Buses, can_frames
+from sensorloop.formats.importers.intake import STEP_BYTES, Intake
+from sensorloop.formats.importers.source import Source, as_name
+from sensorloop.formats.importers.table import Table
+from sensorloop.formats.importers.table_times import NO_TIME, Times
+from sensorloop.formats.mdf_can import BITS, EVENTS, LENGTHS
+from sensorloop.formats.names import distinct
+from sensorloop.layouts import CanFlag
+
+with extra("mdf", "an MDF file"):
+    from asammdf import MDF
+    from asammdf.blocks.v4_constants import SYNC_TYPE_TIME
+
+# asammdf's cost for each call grows with the number of signals.
+LEAST_STEP_RECORDS = 4096
+
+
+def read(source: Source, intake: Intake) -> None:
+    buses, size = Buses(source, intake), source.path.stat().st_size
+    with _opened(source.path) as mdf:
+        zero_ns = round(mdf.header.start_time.timestamp() * 1e6) * 1000
+        total, done = sum(group.channel_group.cycles_nr for group in mdf.groups), 0
+        for number, group in enumerate(mdf.groups):
+            records, master = group.channel_group.cycles_nr, mdf.masters_db.get(number)
+            if master is None or getattr(group.channels[master], "sync_type", 1) != SYNC_TYPE_TIME:
+                intake.skip("records that have no time", records * bool(group.channels))
+                continue
+            step = max(
+                LEAST_STEP_RECORDS, 4 * STEP_BYTES // (group.channel_group.samples_byte_nr + 64)
+            )
+            event = next((c.name for c in group.channels if c.name in EVENTS), None)
+            table = None if event else _table(source, intake, number, group)
+            for start in range(0, records, step):
+                times_ns, columns = _piece(mdf, number, start, step, raw=bool(event))
+                times_ns[times_ns != NO_TIME] += zero_ns
+                if table:
+                    table.add(times_ns, columns)
+                elif event:
+                    _add_frames(event, times_ns, columns, buses)
+                intake.reached(size * (done := done + len(times_ns)) // total)
+        for number, attachment in enumerate(mdf.attachments if mdf.version > "4" else ()):
+            # One that is not embedded names a file, which may be any on this host.
+            if attachment.flags & 1:
+                name = attachment.file_name.replace("\\", "/").rpartition("/")[2]
+                intake.attach(name or f"attachment{number}", attachment.extract(), attachment.mime)
+            else:
+                intake.skip("attachments that are not embedded")
+        intake.skip("events", len(mdf.events) if mdf.version > "4" else 0)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """asammdf logs a traceback for each fault, raises anything, and fails again in `__del__`."""
+    logger, hook = logging.getLogger("asammdf"), sys.unraisablehook
+    disabled, logger.disabled, sys.unraisablehook = logger.disabled, True, lambda _: None
+    cause = ""
+    options: dict[str, Any] = {"process_bus_logging": False}
+    try:
+        with path.open("rb") as file:
+            # By name it maps the whole file, but only so does it finalise a logger's in a copy.
+            unfinalised = any(file.read(64)[60:])
+            with MDF(path if unfinalised else file, **options) as mdf:
+                yield mdf
+    except (Error, OSError):
+        raise
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+    else:
+        return
+    finally:
+        if cause:
+            gc.collect()
+        logger.disabled, sys.unraisablehook = disabled, hook
+    raise InvalidError(f"{path} is no MDF file, or is damaged or cut off: {cause}")
+
+
+def _table(source: Source, intake: Intake, number: int, group: Any) -> Table:
+    name = getattr(group.channel_group, "acq_name", "") or f"group{number}"
+    units = {
+        c.name: unit
+        for c in group.channels[1:]
+        if (unit := c.unit or getattr(c.conversion, "unit", ""))
+    }
+    metadata = {"units": json.dumps(units, ensure_ascii=False)} if units else {}
+    return Table(source.named(as_name(name)), intake, metadata)
+
+
+def _piece(
+    mdf: Any, number: int, start: int, count: int, raw: bool
+) -> tuple[Ints, dict[str, NDArray[Any]]]:
+    """A value that is marked invalid becomes NaN. Enumerations keep their numbers."""
+    wanted = mdf.included_channels(number)[number].get(number, [])
+    signals = mdf.select(
+        [(None, number, index) for index in wanted],
+        record_offset=start, record_count=count,
+        raw=raw, copy_master=False, ignore_value2text_conversions=True,
+    )  # fmt: skip
+    master = signals[0].timestamps if signals else mdf.get_master(number, None, start, count)
+    names, columns = [], []
+    for signal in signals:
+        for name, column in _members(signal.name, signal.samples):
+            if signal.invalidation_bits is not None and column.dtype.kind in "biuf" and not raw:
+                column = column.astype(np.result_type(column, np.float32))
+                column[np.asarray(signal.invalidation_bits)] = np.nan
+            names.append(name)
+            columns.append(column)
+    return Times("", "s").of_numbers(master), dict(zip(distinct(names), columns, strict=True))
+
+
+def _members(name: str, samples: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
+    if not samples.dtype.names:
+        yield name, samples
+    for member in samples.dtype.names or ():
+        own = member if member.startswith(name) else f"{name}.{member}"
+        yield from _members(own, samples[member])
+
+
+def _add_frames(event: str, times_ns: Ints, columns: dict[str, NDArray[Any]], buses: Buses) -> None:
+    parts = {name.rpartition(".")[2]: column for name, column in columns.items()}
+    zeros = np.zeros(len(times_ns), np.int64)
+    ids, flags = parts.get("ID", zeros).astype(np.int64), zeros + EVENTS[event]
+    for name, flag in BITS.items():
+        flags |= (parts.get(name, zeros) != 0) * flag
+    # Older loggers have the identifier's top bit in place of IDE.
+    flags |= (ids >> 31 & 1) * CanFlag.EXTENDED
+    by_dlc = np.minimum(LENGTHS[parts.get("DLC", zeros) & 15], np.where(flags & CanFlag.FD, 64, 8))
+    remote = event == "CAN_RemoteFrame"
+    lengths = np.minimum(by_dlc if remote else parts.get("DataLength", by_dlc), 64)
+    data = np.ascontiguousarray(parts.get("DataBytes", zeros)).view(np.uint8).reshape(len(ids), -1)
+    data = data[:, : max(8, lengths.max())]
+    data = data * (np.arange(data.shape[1]) < lengths[:, None])
+    frames = can_frames(ids & 0x1FFFFFFF, lengths, flags, data)
+    # Buses count from 1 there. python-can writes 0 for its first, which keeps a name of its own.
+    numbers = parts.get("BusChannel", zeros + 1).astype(np.int64)
+    buses.add(np.where(numbers, (numbers - 1).astype(str), "can"), times_ns, frames)

@@ -1,0 +1,103 @@
+"""Topics of MCAP files and ROS bags as channels, and back."""
+
+import base64
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import yaml
+from google.protobuf.message import DecodeError
+
+from sensorloop.channel import MAX_DESCRIPTION_BYTES, Channel, Schema
+from sensorloop.v1 import channel_pb2
+
+MESSAGE_ENCODINGS = ("ros1", "cdr", "protobuf", "json")
+QOS = "offered_qos_profiles"
+METADATA_RECORD = "application/x-mcap-metadata+json"
+"""The media type of an attachment that holds one of MCAP's metadata records."""
+FROM_MCAP = "from_mcap"
+"""The note of the channels that were MCAP topics, and whether each had sequence numbers."""
+
+# In a channel's metadata: what its topic had, where a channel cannot have that.
+_TOPIC, _ENCODING = "mcap_topic", "mcap_encoding"
+# In a topic's metadata: the whole description of a channel that a topic cannot express.
+_DESCRIPTION = "sensorloop.channel"
+# The text of a std_msgs/String, after the zero with which its length ends.
+_OUSTER = re.compile(rb"(?<=\0)\{[^\0]*beam_altitude_angles[^\0]*\}")
+_KINDS = {
+    "osi": r"^osi3\.",
+    "radar": r"radar",
+    "camera": r"\b(Raw|Compressed)?(Image|Video)$",
+    "lidar": r"\b(PointCloud2?|(MultiEcho)?LaserScan|Velodyne(Scan|Packet)|PandarScan)$",
+    "imu": r"\bImu$",
+    "gnss": r"\b(NavSatFix|LocationFix|GPSFix)$|^(ublox|nmea)_msgs/",
+    "can": r"^(can|ros2_socketcan)_msgs/",
+}
+
+
+class Topic(NamedTuple):
+    """A channel as MCAP has it."""
+
+    name: str
+    encoding: str
+    schema: Schema | None
+    metadata: Mapping[str, str] = {}
+
+
+def channel_of(topic: Topic, name: str) -> Channel:
+    metadata = dict(topic.metadata)
+    with suppress(KeyError, ValueError, DecodeError):
+        described = channel_pb2.Channel.FromString(base64.b64decode(metadata[_DESCRIPTION]))
+        return replace(Channel.from_proto(described), name=name, schema=topic.schema)
+    if topic.encoding not in MESSAGE_ENCODINGS:
+        metadata[_ENCODING] = topic.encoding
+    if topic.name.lstrip("/") not in name:
+        metadata[_TOPIC] = topic.name
+    type_name = topic.schema.name if topic.schema else ""
+    kind = next((k for k, names in _KINDS.items() if re.search(names, type_name, re.I)), "other")
+    return Channel(
+        name,
+        topic.encoding if topic.encoding in MESSAGE_ENCODINGS else "raw",
+        kind="radar" if kind == "lidar" and "radar" in name.lower() else kind,
+        latched=metadata.get("latching") in ("1", "true") or _is_durable(metadata.get(QOS, "")),
+        schema=topic.schema,
+        metadata=metadata,
+    )
+
+
+def topic_of(channel: Channel) -> Topic:
+    """The topic for the channel's own payloads, from which `channel_of` gives the channel back."""
+    metadata = dict(channel.metadata)
+    name = metadata.pop(_TOPIC, re.sub(r"#\d+$", "", channel.name))
+    topic = Topic(name, metadata.pop(_ENCODING, channel.encoding), channel.schema, metadata)
+    if channel_of(topic, channel.name) == channel:
+        return topic
+    described = replace(channel, schema=None).to_proto().SerializeToString(deterministic=True)
+    metadata[_DESCRIPTION] = base64.b64encode(described).decode()
+    return topic._replace(name=channel.name)
+
+
+class OusterTopics:
+    """Ouster's driver sends, on a topic of its own, the metadata that its packets are read by."""
+
+    def __init__(self) -> None:
+        self._by_namespace: dict[str, str] = {}
+
+    def completed(self, channel: Channel, first: memoryview) -> Channel:
+        """Takes each channel with its first payload, in the order of those."""
+        namespace, _, name = channel.name.rpartition("/")
+        if name == "metadata" and (found := _OUSTER.search(first[: MAX_DESCRIPTION_BYTES // 2])):
+            self._by_namespace[namespace] = found[0].decode(errors="replace")
+        elif name == "lidar_packets" and (text := self._by_namespace.get(namespace)):
+            return replace(channel, metadata={**channel.metadata, "ouster": text})
+        return channel
+
+
+def _is_durable(qos: str) -> bool:
+    """Whether all publishers offer transient-local durability, which is ROS 2's latching."""
+    with suppress(yaml.YAMLError, TypeError, KeyError, RecursionError):
+        profiles = yaml.safe_load(qos)
+        return bool(profiles) and all(p["durability"] in (1, "transient_local") for p in profiles)
+    return False
