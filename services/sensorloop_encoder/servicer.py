@@ -1,7 +1,6 @@
 """EncoderService over gRPC."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,10 +9,6 @@ import cv2
 from prometheus_client import REGISTRY
 
 from sensorloop import aio
-from sensorloop.bus import wire
-from sensorloop.channel import Channel
-from sensorloop.errors import InvalidError
-from sensorloop.sample import Unpacker
 from sensorloop.v1 import encoder_pb2 as pb
 from sensorloop.v1 import encoder_pb2_grpc as rpc
 from sensorloop_encoder import job
@@ -23,6 +18,7 @@ from sensorloop_encoder.images import Images
 from sensorloop_encoder.metrics import EncoderMetrics
 from sensorloop_encoder.responses import encoded
 from sensorloop_runtime.host import Host
+from sensorloop_runtime.inline import declared_channel, inline_samples
 from sensorloop_runtime.job_servicer import offer_jobs
 from sensorloop_runtime.status import Context
 
@@ -37,22 +33,15 @@ class EncoderServicer(rpc.EncoderServiceServicer):
         requests = aiter(requests)
         if not (request := await anext(requests, None)):
             return
-        if not request.HasField("channel"):
-            raise InvalidError("the first request has to set channel")
-        camera, unpacker, counter = Channel.from_proto(request.channel), Unpacker(), 0
+        camera = declared_channel(request)
         stream = Feed(self._encoder, camera, self._encoder.plan(request.settings))
         # A thread of its own: when the call is cancelled, the close waits for the frame in hand.
         thread = ThreadPoolExecutor(1, "encode")
         try:
-            while request:
-                data = memoryview(request.batch.payload)
-                wire.complete(request.batch, camera, len(data), counter, time.time_ns())
-                for frame in unpacker.samples(wire.to_batch(request.batch, camera, data)):
-                    yield await asyncio.wrap_future(
-                        thread.submit(encoded, stream, frame, frame.missed > 0)
-                    )
-                    counter += 1
-                request = await anext(requests, None)
+            async for frame in inline_samples(camera, request, requests):
+                yield await asyncio.wrap_future(
+                    thread.submit(encoded, stream, frame, frame.missed > 0)
+                )
         finally:
             closed = thread.submit(stream.close)
             thread.shutdown(wait=False)
