@@ -70,6 +70,10 @@ def fix_dtype(channel: Channel) -> np.dtype[Any]:
 
 def frame_dtype(channel: Channel) -> np.dtype[Any]:
     dtype = records_with(channel, "CAN frames", id=0, length=0, data=1)
+    if any(
+        dtype[n].kind not in "iu" for n in ("id", "length", "flags") if n in (dtype.names or ())
+    ):
+        raise InvalidError(f"{channel.name}: a CAN frame's id, length and flags are integers")
     if dtype["data"].base != np.uint8:
         raise InvalidError(f"{channel.name}: a CAN frame's data is uint8, not {dtype['data'].base}")
     return dtype

@@ -83,7 +83,7 @@ class Replay:
         clashes = [name for name, count in taken.items() if count > 1]
         if clashes := clashes + [channel.name for channel in own if channel.name in recorded]:
             raise ConflictError(f"two of the replay's channels are called {clashes[0]}")
-        self.output.open([*self._channels, *own])
+        self.output.open([*map(self._injector.described, self._channels), *own])
 
     def begin(self) -> None:
         job, lineup = self._job, self._lineup

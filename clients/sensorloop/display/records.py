@@ -50,7 +50,7 @@ class Signals(Display):
         for frame in frames.tolist():
             found: dict[str, dict[str, Any]] = {}
             members = dict(zip(frames.dtype.names or (), frame, strict=True))
-            for name, value in self._database.values(members).items():
+            for name, value in self._database.values(members, {}).items():
                 message, _, signal = name.partition(".")
                 found.setdefault(message, {})[signal] = value
             shown += [Shown(self._topics[name], time_ns, _json(found[name])) for name in found]

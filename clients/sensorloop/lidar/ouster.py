@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError, Error
+from sensorloop.kernel import kernel
 from sensorloop.layouts import TIMED_POINT
 from sensorloop.lidar.packets import Lidar, Obstacle
 
@@ -37,22 +38,19 @@ class Ouster(Lidar):
     def points(self, packets: Sequence[memoryview], time_ns: int) -> NDArray[Any]:
         buffers = list(map(self._buffer, packets))
         columns, valid, times_ns = self._columns(buffers)
-        # The axes are the column, the beam and the return.
         ranges, intensities = (
-            np.stack([self._field(names[which], buffers) for names in self._returns], -1)
-            for which in (0, 1)
+            np.array(
+                [
+                    [self._format.packet_field(names[n], b) for names in self._returns]
+                    for b in buffers
+                ],
+                np.uint32,
+            )
+            for n in (0, 1)
         )
-        found = np.flatnonzero((ranges != 0) & valid[:, None, None])
-        column, ring, echo = np.unravel_index(found, ranges.shape)
-        beams = columns[column] * ranges.shape[1] + ring
-        millimetres = ranges.take(found).astype(np.float32)
-        points = np.zeros(len(found), TIMED_POINT)
-        for axis, origins, steps in zip("xyz", self._origins, self._steps, strict=True):
-            points[axis] = origins.take(beams) + steps.take(beams) * millimetres
-        points["intensity"] = np.minimum(intensities.take(found), 255) / np.float32(255)
-        points["ring"], points["return_type"], points["time_ns"] = ring, echo + 1, times_ns[column]
-        points["time"] = ((times_ns - times_ns[valid.argmax()]) / 1e9)[column]
-        return points
+        points = np.zeros(np.count_nonzero(ranges), TIMED_POINT)
+        beams = self._origins, self._steps
+        return points[: _place(ranges, intensities, columns, valid, times_ns, *beams, points)]
 
     def starts_sweep(self, last: memoryview, packet: memoryview) -> bool:
         old, new = (self._format.frame_id(self._buffer(each)) for each in (last, packet))
@@ -61,14 +59,12 @@ class Ouster(Lidar):
     def obstructed(self, packet: memoryview, obstacle: Obstacle) -> memoryview | None:
         layout, buffer = self._format, self._buffer(packet)
         columns, valid, _ = self._columns([buffer])
-        rings = layout.pixels_per_column
-        beams = (columns[:, None] * rings + np.arange(rings)).reshape(-1)
-        metres = obstacle(self._origins[:, beams].T, 1000 * self._steps[:, beams].T)
-        ranges = np.rint(1000 * metres).reshape(-1, rings)
+        origins, steps = (part[columns].reshape(-1, 3) for part in (self._origins, self._steps))
+        ranges = np.rint(1000 * obstacle(origins, 1000 * steps)).reshape(len(columns), -1)
         altered, changed = core.LidarPacket(layout), False
         altered.buf[:] = buffer
         for name, _ in self._returns:
-            measured = self._field(name, [buffer]).astype(np.int64)
+            measured = layout.packet_field(name, buffer).T.astype(np.int64)
             # A beam that met nothing has a first return now, and still no second.
             reach = layout.field_value_mask(name) if name == "RANGE" else 0
             stopped = (ranges >= 1) & (ranges < np.where(measured, measured, reach))
@@ -88,9 +84,6 @@ class Ouster(Lidar):
         # The SDK takes nothing that is read-only.
         return np.frombuffer(packet, np.uint8).copy()
 
-    def _field(self, name: str, buffers: list[NDArray[np.uint8]]) -> NDArray[Any]:
-        return np.concatenate([self._format.packet_field(name, buffer).T for buffer in buffers])
-
     def _columns(self, buffers: list[NDArray[np.uint8]]) -> tuple[Any, Any, Any]:
         """Each column's place in the frame, whether it is valid, and its time."""
         columns, status, times_ns = (
@@ -103,21 +96,53 @@ class Ouster(Lidar):
                 core.ColHeader.TIMESTAMP,
             )
         )
-        width = self._steps.shape[1] // self._format.pixels_per_column
-        valid = (status & _VALID != 0) & (columns < width)
+        valid = (status & _VALID != 0) & (columns < len(self._steps))
         return columns * valid, valid, times_ns
 
     def _error(self, cause: str) -> DecodeError:
         return DecodeError(f"{self.channel.name}: {cause}")
 
 
+@kernel
+def _place(
+    ranges: NDArray[Any],
+    intensities: NDArray[Any],
+    columns: NDArray[Any],
+    valid: NDArray[Any],
+    times_ns: NDArray[Any],
+    origins: NDArray[Any],
+    steps: NDArray[Any],
+    points: NDArray[Any],
+) -> int:
+    """Fills `points` and counts them. The fields' axes are packet, return, ring and column."""
+    _, returns, rings, width = ranges.shape
+    count, taken = 0, np.nonzero(valid)[0]
+    for n in taken:
+        packet, column = n // width, n % width
+        seconds = (times_ns[n] - times_ns[taken[0]]) / 1e9
+        for ring in range(rings):
+            origin, step = origins[columns[n], ring], steps[columns[n], ring]
+            for echo in range(returns):
+                millimetres = np.float32(ranges[packet, echo, ring, column])
+                if millimetres > 0:
+                    point = points[count]
+                    point["x"] = origin[0] + step[0] * millimetres
+                    point["y"] = origin[1] + step[1] * millimetres
+                    point["z"] = origin[2] + step[2] * millimetres
+                    point["intensity"] = min(intensities[packet, echo, ring, column], 255) / 255
+                    point["ring"], point["return_type"] = ring, echo + 1
+                    point["time"], point["time_ns"] = seconds, times_ns[n]
+                    count += 1
+    return count
+
+
 @lru_cache(maxsize=8)
 def _sensor(metadata: str) -> tuple[Any, NDArray[np.float32], NDArray[np.float32]]:
-    """Its packets' format, and for x, y and z each beam's origin and m a mm, column by column."""
+    """Its packets' format, and by column and ring each beam's origin and its m for one mm."""
     info = core.SensorInfo(metadata)
     table = core.XYZLutFloat(info, False)
     origins, steps = (
-        np.ascontiguousarray(np.reshape(part, (info.h, info.w, 3)).T).reshape(3, -1)
+        np.ascontiguousarray(np.reshape(part, (info.h, info.w, 3)).swapaxes(0, 1))
         for part in (table.offset, table.direction)
     )
     return core.PacketFormat(info), origins, steps

@@ -10,7 +10,6 @@ VELODYNE_BYTES = 1206
 OUSTER_PORT = 7502
 # The smallest of Ouster's lidar packets has more, and its IMU packets have less.
 LEAST_OUSTER_BYTES = 1000
-_VELODYNE_BLOCK_BYTES = 100
 
 
 def udp_channel(
@@ -36,9 +35,8 @@ def udp_channel(
 
 
 def is_velodyne(datagram: bytes | memoryview) -> bool:
-    """Each of a data packet's blocks starts with 0xFF; the last four may be left empty."""
-    starts = bytes(datagram[: 8 * _VELODYNE_BLOCK_BYTES : _VELODYNE_BLOCK_BYTES])
-    return len(datagram) == VELODYNE_BYTES and starts == b"\xff" * 8
+    """A data packet's blocks of 100 bytes start with 0xFF; the last four may be left empty."""
+    return len(datagram) == VELODYNE_BYTES and datagram[:800:100] == b"\xff" * 8
 
 
 def ouster_port(metadata: str) -> int:

@@ -7,7 +7,7 @@ from sensorloop.channel import Channel
 from sensorloop.lidar.packets import Lidar
 from sensorloop.messages.clouds import Packets, VelodyneScan
 from sensorloop.messages.decoder import decoder_of
-from sensorloop.messages.native import wrapping_of
+from sensorloop.messages.native import MISFITS, wrapping_of
 from sensorloop.sample import Sample
 
 # No lidar turns slower than 5 Hz, or sends more packets in a turn. One that stands still would.
@@ -53,8 +53,10 @@ class PacketSource:
     def packets(self, payload: memoryview) -> list[memoryview]:
         if not self._wrapping:
             return [payload]
-        with self._wrapping.errors():
+        try:
             return self._wrapping.packets(self._decoder.message(payload))
+        except MISFITS as error:
+            raise self._wrapping.refusal(error) from None
 
     def with_packets(self, payload: memoryview, packets: Sequence[memoryview]) -> bytes:
         """The payload with as many other packets in the place of its own."""

@@ -23,12 +23,13 @@ library: Any = velodyne_decoder
 HOUR_NS = 3600 * 10**9
 # The library would leave out what is beyond 200 m, and an Alpha Prime reaches further.
 MAX_RANGE = 1000
-FULL_TURN = 36000
+FULL_TURN, HALF_TURN = 36000, 18000
 _BLOCKS = np.dtype(
     [("bank", "<u2"), ("azimuth", "<u2"), ("beams", [("range", "<u2"), ("intensity", "u1")], 32)]
 )
 _BLOCK_COUNT = 12
-_STAMP, _AZIMUTH = struct.Struct("<1200xI"), struct.Struct("<2xH")
+_STAMP = struct.Struct("<1200xI")
+_NS, _BRIGHTEST, _LATEST_NS = np.float64(1e9), np.float32(255), (1 << 63) - HOUR_NS
 _ALPHA_PRIME, _DUAL = 0xA1, 0x39
 # Ranges that every model takes, in its own unit.
 _NEAR, _FAR = 1000, 30000
@@ -55,19 +56,15 @@ class Velodyne(Lidar):
         points: NDArray[Any] = self._decoded(packets).view(TIMED_POINT)
         past_the_hour_ns = 1000 * _STAMP.unpack_from(packets[0])[0]
         hours = (time_ns - past_the_hour_ns + HOUR_NS // 2) // HOUR_NS
-        times_ns = points["time_ns"]
-        times_ns[:] = np.rint(points["time"] * np.float64(1e9))
-        times_ns += np.uint64((hours * HOUR_NS + past_the_hour_ns) % (1 << 64)).view(np.int64)
-        points["intensity"] /= np.float32(255)
+        start_ns = min(max(hours * HOUR_NS + past_the_hour_ns, -_LATEST_NS), _LATEST_NS)
+        np.add(np.rint(points["time"] * _NS).astype(np.int64), start_ns, out=points["time_ns"])
+        points["intensity"] /= _BRIGHTEST
         return points
 
     def starts_sweep(self, last: memoryview, packet: memoryview) -> bool:
         self._check(packet)
         # Behind the sensor, where a seam matters least.
-        old, new = (
-            (_AZIMUTH.unpack_from(p)[0] + FULL_TURN // 2) % FULL_TURN for p in (last, packet)
-        )
-        return bool(new < old)
+        return (_azimuth(packet) + HALF_TURN) % FULL_TURN < (_azimuth(last) + HALF_TURN) % FULL_TURN
 
     def obstructed(self, packet: memoryview, obstacle: Obstacle) -> memoryview | None:
         self._check(packet)
@@ -106,7 +103,7 @@ class Velodyne(Lidar):
         # A reference time within the packets' own hour, so that the top of the hour is no jump.
         near = 3600 + _STAMP.unpack_from(packets[0])[0] / 1e6
         model = 0 if self._config.model else packets[0][-1]
-        vector = library.PacketVector([library.VelodynePacket(near, bytes(p)) for p in packets])
+        vector = library.PacketVector([library.VelodynePacket(near, p.tolist()) for p in packets])
         with self._lock:
             try:
                 if model not in self._scans:
@@ -123,6 +120,10 @@ class Velodyne(Lidar):
 
     def _error(self, cause: str) -> DecodeError:
         return DecodeError(f"{self.channel.name}: {cause}")
+
+
+def _azimuth(packet: memoryview) -> int:
+    return packet[2] | packet[3] << 8
 
 
 def _lead_in(packet: memoryview) -> Any:

@@ -50,7 +50,9 @@ class Decoder:
         if channel.plain_format:
             pixels = pixels_of(channel, payload)
             # OpenCV and most other libraries take the host's byte order for granted.
-            return to_bgr(channel, pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+            if not pixels.dtype.isnative:
+                pixels = pixels.astype(pixels.dtype.newbyteorder("="))
+            return to_bgr(channel, pixels)
         return view_of(channel, payload)
 
     def native(self, payload: memoryview, time_ns: int) -> Native | None:

@@ -26,6 +26,10 @@ Wanted = Callable[[str], bool]
 class RecordDecoder(Decoder):
     """Structs, and CAN frames with the signals of their DBC."""
 
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._names = np.dtype(channel.dtype).names or ()
+
     @cached_property
     def database(self) -> "Database | None":
         from sensorloop.messages.signals import database_of
@@ -33,21 +37,21 @@ class RecordDecoder(Decoder):
         return database_of(self.channel)
 
     def values(self, payload: memoryview) -> dict[str, Any]:
+        names, database = self._names, self.database
         records = np.frombuffer(payload, self.channel.dtype)
-        names = records.dtype.names or ()
         if len(records) == 1:
-            values = dict(zip(names, records.item(), strict=True))
-            return values | self.database.values(values) if self.database else values
+            values = dict(zip(names, records.item()))  # noqa: B905
+            return database.values(values, values) if database else values
         values = {name: records[name] for name in names}
-        if self.database:
+        if database:
             for record in records.tolist():
-                values |= self.database.values(dict(zip(names, record, strict=True)))
+                database.values(dict(zip(names, record, strict=True)), values)
         return values
 
     def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
         records = np.frombuffer(batch.payloads(), self.channel.dtype)
         samples = np.repeat(np.arange(len(batch.rows)), batch.rows[:, SIZE] // records.itemsize)
-        yield Table("", samples, {n: records[n] for n in records.dtype.names or () if wanted(n)})
+        yield Table("", samples, {n: records[n] for n in self._names if wanted(n)})
         if self.database:
             yield from self.database.tables(records, samples, wanted)
 

@@ -1,8 +1,6 @@
 """Sensor data inside other people's messages, as one of our own channels would hold it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -28,6 +26,8 @@ WRAPPINGS = {
     "sensor_msgs/NavSatFix": "motion.NavSatFix",
 }
 MAX_LAYOUTS = 64
+MISFITS = (AttributeError, TypeError, ValueError, OverflowError, IndexError)
+"""What using a message's fields can raise: a schema may give a standard name to anything."""
 
 
 class Wrapping(ABC):
@@ -38,17 +38,14 @@ class Wrapping(ABC):
         self._decoders: dict[tuple[Any, ...], Any] = {}
 
     def unwrap(self, message: Any, time_ns: int) -> Native:
-        with self.errors():
-            return self._unwrap(message, time_ns)
-
-    @contextmanager
-    def errors(self) -> Iterator[None]:
-        """Around the use of a message's fields: a schema can give a standard name to anything."""
         try:
-            yield
-        except (AttributeError, TypeError, ValueError, OverflowError, IndexError) as error:
-            cause = str(error).removeprefix(f"{self.channel.name}: ")
-            raise DecodeError(f"{self.channel.name}: {cause}") from None
+            return self._unwrap(message, time_ns)
+        except MISFITS as error:
+            raise self.refusal(error) from None
+
+    def refusal(self, misfit: Exception) -> DecodeError:
+        cause = str(misfit).removeprefix(f"{self.channel.name}: ")
+        return DecodeError(f"{self.channel.name}: {cause}")
 
     @abstractmethod
     def _unwrap(self, message: Any, time_ns: int) -> Native: ...
@@ -60,7 +57,7 @@ class Wrapping(ABC):
 
     def _native(self, payload: Any, encoding: str, **layout: Any) -> Native:
         """Samples of one layout share their description, which takes long to make."""
-        key = (encoding, *layout.items())
+        key = (encoding, *layout.values())
         if not (decoder := self._decoders.get(key)):
             if len(self._decoders) >= MAX_LAYOUTS:
                 self._decoders.clear()

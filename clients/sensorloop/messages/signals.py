@@ -4,6 +4,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,15 +42,13 @@ class _Signal:
         self.pages = signal.multiplexer_ids or []
         """The raw values of `parent` with which a frame holds it."""
 
-    def raw(self, data: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    def raw(self, data: NDArray[np.uint64]) -> NDArray[np.uint64]:
         """From a row for each byte of the frames."""
-        raw = np.zeros(data.shape[1], np.uint64)
+        raw: Any = 0
         for index in range(self.start, self.end):
             place = 8 * (FRAME_BYTES - 1 - index if self.big else index) - self.shift
-            byte = data[index].astype(np.uint64)
-            raw |= byte << np.uint64(place) if place >= 0 else byte >> np.uint64(-place)
-        raw &= np.uint64(self.mask)
-        return raw
+            raw |= data[index] << place if place >= 0 else data[index] >> -place
+        return np.asarray(raw & self.mask)
 
     def scaled(self, raw: NDArray[np.uint64]) -> NDArray[Any]:
         numbers: NDArray[Any] = raw
@@ -77,32 +76,41 @@ class _Message:
             self.signals += ready
             left = [s for s in left if s.parent not in known]
             known |= {s.name for s in ready}
+        self._parents = {signal.parent for signal in self.signals}
+        # Unpacking a tuple takes a third of the time of looking up as many attributes.
+        members = attrgetter("name", "end", "big", "shift", "mask", "sign", "scale", "offset")
+        self._steps: list[Any] = [
+            (*members(s), s if s.parent or s.float or s.name in self._parents else None)
+            for s in self.signals
+        ]
 
     def values(self, data: bytes, out: dict[str, Any]) -> None:
-        length, padded, raws = len(data), data.ljust(FRAME_BYTES, b"\0"), dict[str, Any]()
-        words = int.from_bytes(data, "little"), int.from_bytes(padded, "big")
-        for signal in self.signals:
-            if signal.end > length or (
-                signal.parent and raws.get(signal.parent, -1) not in signal.pages
-            ):
+        length = len(data)
+        words = int.from_bytes(data, "little"), int.from_bytes(data) << 8 * (FRAME_BYTES - length)
+        raws: dict[str, int] = {}
+        for name, end, big, shift, mask, sign, scale, offset, special in self._steps:
+            if end > length:
                 continue
-            raw = raws[signal.name] = words[signal.big] >> signal.shift & signal.mask
-            if signal.float:
-                (raw,) = struct.unpack(signal.float, raw.to_bytes(signal.bits // 8, "little"))
-            elif signal.sign:
-                raw = (raw ^ signal.sign) - signal.sign
-            out[signal.name] = raw * signal.scale + signal.offset
+            raw = words[big] >> shift & mask
+            if special:
+                if special.parent and raws.get(special.parent, -1) not in special.pages:
+                    continue
+                raws[name] = raw
+                if special.float:
+                    (raw,) = struct.unpack(special.float, raw.to_bytes(special.bits // 8, "little"))
+            out[name] = (raw - 2 * sign if sign and raw >= sign else raw) * scale + offset
 
     def columns(self, frames: NDArray[Any], wanted: Callable[[str], bool]) -> Columns:
-        data, lengths = np.ascontiguousarray(frames["data"].T), frames["length"]
-        parents, shortest = {signal.parent for signal in self.signals}, lengths.min()
+        data, lengths = frames["data"].T.astype(np.uint64, "C"), frames["length"]
+        shortest = int(lengths.min())
         columns: Columns = {}
         found: dict[str, tuple[NDArray[np.uint64], Any]] = {}
         for signal in self.signals:
             lacking = signal.end > len(data) or (signal.parent and signal.parent not in found)
-            if lacking or not (wanted(signal.name) or signal.name in parents):
+            if lacking or not (wanted(signal.name) or signal.name in self._parents):
                 continue
-            raw, absent = signal.raw(data), signal.end > shortest and lengths < signal.end
+            raw = signal.raw(data)
+            absent: Any = signal.end > shortest and lengths < signal.end
             if signal.parent:
                 page, no_page = found[signal.parent]
                 absent = absent | no_page | ~np.isin(page, signal.pages)
@@ -110,7 +118,9 @@ class _Message:
             if wanted(signal.name):
                 values = signal.scaled(raw)
                 columns[signal.name] = (
-                    np.ma.array(values, mask=absent) if np.any(absent) else values
+                    np.ma.array(values, mask=absent)
+                    if absent is not False and absent.any()
+                    else values
                 )
         return columns
 
@@ -130,14 +140,13 @@ class Database:
         messages = (message for some in self._messages.values() for message in some)
         return {message.name: [s.name for s in message.signals] for message in messages}
 
-    def values(self, frame: dict[str, Any]) -> dict[str, Any]:
-        """From a frame's members; less the signals that it is too short for, or of another page."""
-        number, flags = frame["id"], frame.get("flags", 0)
-        key = (flags & _KINDS | (number > MAX_STANDARD_ID)) << 32 | number
-        values: dict[str, Any] = {}
+    def values(self, frame: dict[str, Any], out: dict[str, Any]) -> dict[str, Any]:
+        """Adds the signals of a frame, less those that it is too short for, or of another page."""
+        number = frame["id"]
+        key = (frame.get("flags", 0) & _KINDS | (number > MAX_STANDARD_ID)) << 32 | number
         for message in self._messages.get(key, ()):
-            message.values(frame["data"].tobytes()[: min(frame["length"], FRAME_BYTES)], values)
-        return values
+            message.values(frame["data"].tobytes()[: frame["length"]][:FRAME_BYTES], out)
+        return out
 
     def tables(
         self, frames: NDArray[Any], samples: NDArray[np.intp], wanted: Callable[[str], bool]
@@ -148,7 +157,9 @@ class Database:
             for message in self._messages.get(key, ()):
                 if any(wanted(signal.name) for signal in message.signals):
                     rows = np.flatnonzero(keys == key)
-                    yield Table(message.name, samples[rows], message.columns(frames[rows], wanted))
+                    yield Table(
+                        message.name, samples[rows], message.columns(frames.take(rows), wanted)
+                    )
 
 
 def database_of(channel: Channel) -> Database | None:

@@ -161,6 +161,11 @@ class Injector:
         for injection in found:
             injection.removed_ns = position_ns
 
+    def described(self, channel: Channel) -> Channel:
+        """What the faults in force make of a recorded channel's description."""
+        effects = (injection.effects.get(channel) for injection in self._working)
+        return next((effect.becomes for effect in effects if effect and effect.becomes), channel)
+
     def in_force(self) -> list[Fault]:
         return [i.fault for i in self._all.values() if i.removed_ns is None]
 

@@ -11,6 +11,7 @@ from sensorloop.batch import OFFSET, SIZE, Batch
 from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError, Error
 from sensorloop.messages.decoder import WrappingDecoder, decoder_of
+from sensorloop.messages.native import MISFITS
 from sensorloop.v1.replay_pb2 import Fault
 from sensorloop_replay.faults.effect import Effect, Files, Strike
 
@@ -41,7 +42,7 @@ class Wrapped(Effect):
         payloads = {}
         for index in np.flatnonzero(strike.hit).tolist():
             one = slice(index, index + 1)
-            with suppress(Error):
+            with suppress(Error, *MISFITS):
                 payloads[index] = self._altered(
                     batch.take(one), Strike._make(s[one] for s in strike)
                 )
@@ -55,9 +56,7 @@ class Wrapped(Effect):
         (altered,) = effect.apply(Batch(decoder.channel, rows, content), strike)
         if effect.struck == before:
             return None
-        with self._wrapping.errors():
-            changes = self._wrapping.changes(message, altered.payloads())
-            return self._decoder.written(message, changes)
+        return self._decoder.written(message, self._wrapping.changes(message, altered.payloads()))
 
     def _try_on(self, files: Files) -> None:
         samples = files.recording.samples(self.channel.name)
