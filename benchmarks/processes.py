@@ -11,7 +11,6 @@ from typing import Any
 
 import psutil
 
-import sensorloop
 from sensorloop_cli.cluster import Cluster
 from sensorloop_runtime.config import Settings
 from sensorloop_runtime.host import free_port
@@ -28,7 +27,7 @@ def services() -> Iterator[tuple[int, dict[str, psutil.Process]]]:
     """Private services: the bus's port, and the processes by name."""
     with tempfile.TemporaryDirectory() as data:
         settings = Settings(port=free_port(), data=Path(data), log_level="warning")
-        with Cluster(settings), sensorloop.connect(settings.address) as loop:
+        with Cluster(settings), settings.connect() as loop:
             yield settings.port, {n: psutil.Process(s.pid) for n, s in loop.services().items()}
 
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import sensorloop
 from sensorloop.job import service_of
-from tests.processes import Bus, Up
+from tests.processes import Bus, RedisServer, Up
 
 settings.register_profile(
     "quick",
@@ -34,6 +34,7 @@ def pytest_sessionstart(session):
 @pytest.fixture(autouse=True)
 def _private_defaults(monkeypatch, tmp_path):
     monkeypatch.setenv("SENSORLOOP_DATA", str(tmp_path / "default-data"))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +43,12 @@ def real_data():
     if not folder:
         pytest.skip("SENSORLOOP_TEST_DATA does not name a folder of real recordings")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def redis_server():
+    with RedisServer() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")

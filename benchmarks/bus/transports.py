@@ -18,7 +18,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from numpy.typing import NDArray
 
 import sensorloop
-from sensorloop.bus.endpoint import CHANNEL_OPTIONS
+from sensorloop.bus.access import CHANNEL_OPTIONS
 
 NAME = "bench"
 Buffer = bytes | bytearray | memoryview
@@ -61,7 +61,7 @@ class Ours(Transport):
         return map(attrgetter("payload"), self._connect().subscribe(NAME))
 
     def open(self, shape: tuple[int, ...]) -> Callable[[Any], None]:
-        layout = {"width": shape[1], "height": shape[0]} if len(shape) == 3 else {}
+        layout: dict[str, Any] = {"width": shape[1], "height": shape[0]} if len(shape) == 3 else {}
         encoding = "bgr8" if layout else "raw"
         self._publisher = self._connect().publisher(NAME, encoding=encoding, live=False, **layout)
         return partial(self._publisher.send, time_ns=0)

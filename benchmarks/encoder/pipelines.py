@@ -16,7 +16,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from numpy.typing import NDArray
 
 import sensorloop
-from sensorloop.bus.endpoint import CHANNEL_OPTIONS
+from sensorloop.bus.access import CHANNEL_OPTIONS
 
 Picture = NDArray[Any]
 Send = Callable[[int, Picture, Picture], None]

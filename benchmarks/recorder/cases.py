@@ -51,7 +51,7 @@ def _folder() -> Iterator[Path]:
 def _services() -> Iterator[tuple[sensorloop.Connection, Path]]:
     with _folder() as data:
         settings = Settings(port=free_port(), data=data, log_level="error")
-        with Cluster(settings), sensorloop.connect(settings.address) as loop:
+        with Cluster(settings), settings.connect() as loop:
             yield loop, data
 
 

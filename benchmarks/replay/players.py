@@ -25,7 +25,7 @@ import sensorloop
 from benchmarks.bus.transports import Zenoh, ZenohShared
 from benchmarks.processes import TIMEOUT_SECONDS
 from benchmarks.replay.drive import CAMERA, Drive, Part
-from sensorloop.bus.endpoint import CHANNEL_OPTIONS
+from sensorloop.bus.access import CHANNEL_OPTIONS
 from sensorloop.sender import LARGE_BYTES
 
 # Before each payload of the gRPC player: its recorded time and its length.

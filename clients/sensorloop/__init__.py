@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sensorloop.errors import (
+    AccessError,
     CodecError,
     ConflictError,
     DamagedError,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from sensorloop.sample import Flag, Sample
 
 __all__ = [
+    "AccessError",
     "Attachment",
     "Calibration",
     "Channel",

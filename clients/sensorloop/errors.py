@@ -68,6 +68,10 @@ class UnavailableError(Error):
     code = 14  # UNAVAILABLE
 
 
+class TlsError(UnavailableError):
+    """Something answers, and the two sides do not agree on TLS. A service that dies looks alike."""
+
+
 class DamagedError(Error):
     """Stored bytes are not the ones that were written."""
 
@@ -77,6 +81,12 @@ class DamagedError(Error):
         """`start` and `end` are the bytes of the file that are concerned, where that is known."""
         super().__init__(message)
         self.start, self.end = start, end
+
+
+class AccessError(Error):
+    """A service asks for a token, and was given none or another one."""
+
+    code = 16  # UNAUTHENTICATED
 
 
 def error_for(code: int, message: str) -> Error:

@@ -5,8 +5,20 @@ from pathlib import Path
 
 ADDRESS_VARIABLE = "SENSORLOOP_ADDRESS"
 DATA_VARIABLE = "SENSORLOOP_DATA"
+TOKEN_VARIABLE = "SENSORLOOP_TOKEN"
+CA_VARIABLE = "SENSORLOOP_CA_FILE"
+
 BUS_PORT = 50051
 HTTP_PORT = 8080
+# All fixed ports, by container, with the variables that move them. Other services take free ones.
+PORTS = {
+    "bus": (BUS_PORT, "SENSORLOOP_PORT"),
+    "gateway": (HTTP_PORT, "SENSORLOOP_HTTP_PORT"),
+    # Not 6379, which a workstation's own Redis may have.
+    "redis": (16379, "SENSORLOOP_REDIS_PORT"),
+    "prometheus": (9090, "SENSORLOOP_PROMETHEUS_PORT"),
+    "grafana": (3000, "SENSORLOOP_GRAFANA_PORT"),
+}
 
 # The service for each sort of job, upstream first: the order in which they are stopped.
 JOB_SERVICES = {

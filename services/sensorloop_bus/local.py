@@ -21,12 +21,12 @@ from sensorloop_bus.peer import failure
 from sensorloop_bus.pool import Holdings
 from sensorloop_bus.publish_call import PublishCall
 from sensorloop_bus.subscribe_call import SubscribeCall
+from sensorloop_runtime.host import MAX_BUS_STREAMS
 
 log = logging.getLogger(__name__)
 
 TICKET_BYTES = 32
 TICKET_SECONDS = 10.0
-MAX_TICKETS = 4096
 DRAIN_SECONDS = 2.0
 
 CallType = type[PublishCall] | type[SubscribeCall]
@@ -109,8 +109,8 @@ class LocalServer:
         self._tasks = {asyncio.create_task(self._accept())}
 
     def issue(self, publish: bool) -> pb.AttachResponse:
-        if len(self._tickets) >= MAX_TICKETS:
-            raise LimitError(f"{MAX_TICKETS} tickets are waiting to be used, the limit")
+        if len(self._tickets) + len(self._peers) >= MAX_BUS_STREAMS:
+            raise LimitError(f"the bus has {MAX_BUS_STREAMS} local streams open, its limit")
         ticket = secrets.token_bytes(TICKET_BYTES)
         self._tickets[ticket] = PublishCall if publish else SubscribeCall
         asyncio.get_running_loop().call_later(TICKET_SECONDS, self._tickets.pop, ticket, None)

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sensorloop.channel import KINDS
 from sensorloop.v1.bus_pb2 import ListChannelsResponse
 from sensorloop_bus.broker import Broker
+
+_KINDS: dict[int, str] = dict(enumerate(KINDS, 1))
 
 
 class BusMetrics(Collector):
@@ -26,9 +29,12 @@ class BusMetrics(Collector):
             ("payload_bytes", "Payload published."),
             ("dropped", "Samples that lossless subscribers lost."),
         ):
-            family = CounterMetricFamily(f"sensorloop_bus_{field}", meaning, labels=["channel"])
+            family = CounterMetricFamily(
+                f"sensorloop_bus_{field}", meaning, labels=["channel", "kind"]
+            )
             for channel in status.channels:
-                family.add_metric([channel.channel.name], getattr(channel, field))
+                kind = _KINDS.get(channel.channel.kind, "other")
+                family.add_metric([channel.channel.name, kind], getattr(channel, field))
             yield family
         backlog = max((subscriber.backlog_bytes for subscriber in status.subscribers), default=0)
         for name, meaning, value in (

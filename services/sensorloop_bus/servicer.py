@@ -20,6 +20,7 @@ from sensorloop_bus.pool import Holdings, Pool
 from sensorloop_bus.publish_call import PublishCall
 from sensorloop_bus.subscribe_call import SubscribeCall
 from sensorloop_runtime.host import Host
+from sensorloop_runtime.mirror import Store, required
 from sensorloop_runtime.status import Context
 
 
@@ -59,8 +60,8 @@ class GrpcPeer:
 
 
 class BusServicer(rpc.BusServiceServicer):
-    def __init__(self, broker: Broker, local: LocalServer) -> None:
-        self._broker, self._local = broker, local
+    def __init__(self, broker: Broker, local: LocalServer, redis: Store | None) -> None:
+        self._broker, self._local, self._redis = broker, local, redis
         self._peers: set[GrpcPeer] = set()
         self._services: list[pb.Service] = []
         self._draining = asyncio.Event()
@@ -110,7 +111,11 @@ class BusServicer(rpc.BusServiceServicer):
         self, request: pb.ListServicesRequest, _: Context
     ) -> pb.ListServicesResponse:
         self._check_serving()
-        return pb.ListServicesResponse(services=sorted(self._services, key=lambda s: s.name))
+        services = {(service.host, service.name): service for service in self._services}
+        if request.all_hosts:
+            leases = await asyncio.to_thread(list, required(self._redis).read_all("service"))
+            services = {(s.host, s.name): s for s in map(pb.Service.FromString, leases)} | services
+        return pb.ListServicesResponse(services=[services[key] for key in sorted(services)])
 
     async def drain(self) -> None:
         self._draining.set()
@@ -142,7 +147,7 @@ class BusServicer(rpc.BusServiceServicer):
 
 async def install(host: Host) -> None:
     broker = Broker(Pool(host.settings.shared_memory_mib << 20))
-    servicer = BusServicer(broker, LocalServer(broker))
+    servicer = BusServicer(broker, LocalServer(broker), host.redis)
     host.offer(rpc.add_BusServiceServicer_to_server, servicer, pb.DESCRIPTOR)
     host.resources.push_async_callback(servicer.drain)
     REGISTRY.register(BusMetrics(broker))

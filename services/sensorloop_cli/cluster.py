@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from typing import Self
 
-import sensorloop
 from sensorloop.errors import Error, UnavailableError
 from sensorloop.services import SERVICES
 from sensorloop_runtime.config import Settings
@@ -74,7 +73,7 @@ class Cluster:
         self._watcher = threading.Thread(target=self._watch, name="sensorloop-watch")
 
     def __enter__(self) -> Self:
-        check_port(self._settings.port, "--port")
+        check_port(self._settings.port, "--port", str(self._settings.listen))
         # Or a service's own free port or connection could take it while the bus is starting.
         self._reservation = reserve_port(self._settings.port)
         try:
@@ -106,7 +105,7 @@ class Cluster:
                     raise Error(child.last_words())
             if time.monotonic() > deadline:
                 raise UnavailableError(f"not ready after {START_SECONDS:g} s: {', '.join(missing)}")
-            with suppress(UnavailableError), sensorloop.connect(self._settings.address) as loop:
+            with suppress(UnavailableError), self._settings.connect() as loop:
                 ours = {child.process.pid for child in self._children.values()}
                 missing = set(SERVICES) - {n for n, s in loop.services().items() if s.pid in ours}
 

@@ -1,17 +1,16 @@
 """`status` and `channels`."""
 
+import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import grpc
 from google.protobuf.json_format import MessageToDict
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import sensorloop
-from sensorloop.bus.endpoint import CHANNEL_OPTIONS
 from sensorloop.channel import Channel
-from sensorloop.errors import UnavailableError
+from sensorloop.errors import InvalidError, UnavailableError
 from sensorloop.services import SERVICES
 from sensorloop_cli.output import (
     backend_text,
@@ -23,22 +22,32 @@ from sensorloop_cli.output import (
     size_text,
 )
 
-HEALTH_SECONDS = 2.0
 RETRY_SECONDS = 0.1
 
 
-def status(address: str | None, wait: float, as_json: bool) -> None:
-    deadline = time.monotonic() + wait
-    while time.monotonic() < deadline:
+def await_ready(
+    address: str | None, names: Sequence[str], seconds: float, stop: threading.Event
+) -> None:
+    """Returns when those services are ready, or all of them; at the latest after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not stop.is_set():
         with suppress(UnavailableError):
-            if all(service["ready"] for service in _services(address)):
-                break
-        time.sleep(RETRY_SECONDS)
-    services = _services(address)
+            if all(service["ready"] for service in _services(address, names)):
+                return
+        stop.wait(RETRY_SECONDS)
+
+
+def status(address: str | None, names: Sequence[str], wait: float, as_json: bool) -> None:
+    if unknown := set(names).difference(SERVICES):
+        raise InvalidError(
+            f"there is no service {min(unknown)!r}; choose from {', '.join(SERVICES)}"
+        )
+    await_ready(address, names, wait, threading.Event())
+    services = _services(address, names)
     missing = [service["name"] for service in services if not service["ready"]]
     encoder = None
     with suppress(UnavailableError), sensorloop.connect(address) as loop:
-        encoder = loop.encoder_status()
+        encoder = loop.encoder_status() if "encoder" in (names or SERVICES) else None
     if as_json:
         options = {
             "preserving_proto_field_name": True,
@@ -62,6 +71,20 @@ def status(address: str | None, wait: float, as_json: bool) -> None:
             print(printable(f"  {session.camera}: {session.codec} {backend_text(session.backend)}"))
     if missing:
         raise UnavailableError(f"not ready: {', '.join(missing)}")
+
+
+def all_hosts(address: str | None, as_json: bool) -> None:
+    with sensorloop.connect(address) as loop:
+        services = loop.monitor.all_hosts()
+    fields = "host", "name", "port", "pid", "version", "data_folder"
+    rows = [{field: getattr(service, field) for field in fields} for service in services]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(
+            ["host", "service", ">port", ">pid", "version", "data"],
+            [[*row.values()] for row in rows],
+        )
 
 
 def channels(address: str | None, as_json: bool) -> None:
@@ -107,24 +130,14 @@ def channels(address: str | None, as_json: bool) -> None:
     )
 
 
-def _services(address: str | None) -> list[dict[str, Any]]:
+def _services(address: str | None, names: Sequence[str]) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
     with sensorloop.connect(address) as loop:
         running = loop.services()
-    rows: list[dict[str, Any]] = []
-    for name in sorted(SERVICES):
-        rows.append({"name": name, "ready": False})
-        if service := running.get(name):
-            target = f"{loop.address.rpartition(':')[0]}:{service.port}"
-            rows[-1] |= {"ready": _healthy(target), "address": target}
-            rows[-1] |= {
-                f: getattr(service, f) for f in ("pid", "metrics_port", "version", "data_folder")
-            }
+        for name in sorted(names or SERVICES):
+            rows.append({"name": name, "ready": False})
+            if service := running.get(name):
+                target = f"{loop.address.rpartition(':')[0]}:{service.port}"
+                rows[-1] |= {"ready": loop.monitor.is_ready(name), "address": target}
+                rows[-1] |= {f: getattr(service, f) for f in ("pid", "version", "data_folder")}
     return rows
-
-
-def _healthy(target: str) -> bool:
-    with suppress(grpc.RpcError), grpc.insecure_channel(target, CHANNEL_OPTIONS) as channel:
-        check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
-        answer = check(health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS)
-        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
-    return False

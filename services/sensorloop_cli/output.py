@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from sensorloop.channel import Channel
     from sensorloop.v1.encoder_pb2 import Backend
 
@@ -21,7 +23,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     """A header that starts with > has its column on the right."""
     from rich.table import Column, Table
     from rich.text import Text
@@ -30,13 +32,17 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         Column(h.lstrip(">"), justify="right" if h.startswith(">") else "left", overflow="fold")
         for h in headers
     ]
-    table = Table(*columns, box=None, pad_edge=False)
+    made = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
+        made.add_row(*(Text(printable(str(cell))) for cell in row))
+    return made
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 10_000
-    console.print(table)
+    console.print(table(headers, rows))
 
 
 def describe(channel: "Channel") -> dict[str, Any]:

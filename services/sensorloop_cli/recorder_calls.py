@@ -3,6 +3,7 @@
 import mimetypes
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import sensorloop
 from sensorloop.drafts import drafted
@@ -15,16 +16,27 @@ from sensorloop_cli import recording_report as report
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
 
 
-def list_recordings(address: str | None, tags: Mapping[str, str], as_json: bool) -> None:
+def list_recordings(address: str | None, query: Mapping[str, Any], as_json: bool) -> None:
     with sensorloop.connect(address) as loop:
-        found = loop.recordings.list(tags)
+        found = loop.recordings.list(**query)
     if as_json:
         print_json([report.brief(info) for info in found])
         return
     print_table(
-        ["name", "started", ">seconds", ">samples", ">size", ">marks", "state", "tags"],
+        [
+            *["host"] * query["all_hosts"],
+            "name",
+            "started",
+            ">seconds",
+            ">samples",
+            ">size",
+            ">marks",
+            "state",
+            "tags",
+        ],
         [
             (
+                *[info.host] * query["all_hosts"],
                 *(info.name, report.date_text(info.start_time_ns), f"{info.seconds:.1f}"),
                 *(info.samples, size_text(info.size), info.mark_count),
                 ": ".join(filter(None, [report.state_text(info), info.problem])),
@@ -33,6 +45,11 @@ def list_recordings(address: str | None, tags: Mapping[str, str], as_json: bool)
             for info in found
         ],
     )
+
+
+def reindex(address: str | None) -> None:
+    with sensorloop.connect(address) as loop:
+        print(f"recordings of this host in the catalog: {loop.recordings.rebuild_catalog()}")
 
 
 def describe(address: str | None, name: str, as_json: bool) -> None:

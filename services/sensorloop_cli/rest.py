@@ -4,9 +4,9 @@ import json
 from typing import Any
 from urllib.parse import unquote
 
-import sensorloop
 from sensorloop.bus.replays import Replay, Replays, as_dict
 from sensorloop.errors import InvalidError, NotFoundError
+from sensorloop_runtime.config import Settings
 
 Fields = dict[str, Any]
 
@@ -14,10 +14,10 @@ Fields = dict[str, Any]
 CONTROLS = {"seek": ("to_s", "to_ns", "by_s", "to_mark"), "rate": ("rate",)}
 
 
-def answer(address: str, method: str, path: str, body: bytes) -> object:
+def answer(settings: Settings, method: str, path: str, body: bytes) -> object:
     """The body is JSON whatever its Content-Type says, since `curl -d` calls it a form."""
     parts, fields = [unquote(part) for part in path.strip("/").split("/")], _fields(body)
-    with sensorloop.connect(address) as loop:
+    with settings.connect() as loop:
         result = _route(loop.replays, method, parts, fields)
     if result is None:
         raise NotFoundError(f"there is no {method} {path}; docs/replay.md lists the calls")

@@ -1,6 +1,7 @@
 """`simulate`: the built-in simulator as a participant on the bus."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -24,9 +25,15 @@ CHECK_SECONDS = 0.1
 
 
 def simulate(
-    address: str | None, seconds: float | None, seed: int, truth_only: bool, lockstep: bool
+    address: str | None,
+    seconds: float | None,
+    seed: int,
+    truth_only: bool,
+    lockstep: bool,
+    stopping: threading.Event | None = None,
 ) -> None:
-    stopping = stop_signal()
+    """Runs until `stopping` is set, which by default a signal does."""
+    stopping = stopping or stop_signal()
     highway = Highway(seed)
     channels = [osi_channel(UPDATE, TrafficUpdate), osi_channel(ANSWER, TrafficCommandUpdate)]
     if truth_only:

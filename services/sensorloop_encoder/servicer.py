@@ -63,7 +63,7 @@ async def install(host: Host) -> None:
     encoder = await asyncio.to_thread(Encoder, config)
     host.resources.push_async_callback(asyncio.to_thread, encoder.close)
     loop = await host.resources.enter_async_context(
-        aio.connect(host.settings.address, name="encoder")
+        aio.connect(host.settings.address, name="encoder", access=host.settings.access)
     )
     images = Images(encoder, loop, config.idle_seconds)
     host.resources.push_async_callback(images.close)

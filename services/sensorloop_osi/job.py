@@ -17,6 +17,7 @@ from sensorloop.formats.osi_messages import (
 )
 from sensorloop.formats.osi_world import WorldStream
 from sensorloop.sample import Sample
+from sensorloop_osi.metrics import counted
 from sensorloop_osi.plugin import Finder
 from sensorloop_osi.rig import Sensor
 from sensorloop_osi.session import Measurement, Session
@@ -29,8 +30,8 @@ VIEW_SUFFIX = "view"
 class Memory:
     """Keeps on disk what a simulator has said only once, for the job's next start."""
 
-    def __init__(self, data_folder: Path, job: str) -> None:
-        self.path = data_folder / "jobs" / "osi" / f"{job}.static"
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "static"
         self._saved: object = None
 
     def recall(self, worlds: WorldStream) -> None:
@@ -42,15 +43,12 @@ class Memory:
         """A simulator that repeats everything in each frame causes one write only."""
         content = worlds.static, worlds.host_id
         if content != self._saved and (first or worlds.relies_on_memory()):
-            draft = self.path.with_suffix(".static-new")
+            draft = self.path.with_suffix(".new")
             with file_errors(self.path):
+                self.path.parent.mkdir(exist_ok=True)
                 draft.write_bytes(worlds.remembered())
                 draft.replace(self.path)
             self._saved = content
-
-    def forget(self) -> None:
-        with file_errors(self.path):
-            self.path.unlink(missing_ok=True)
 
 
 class ChannelSession:
@@ -92,7 +90,7 @@ class ChannelSession:
     def _results(self, measurements: list[Measurement]) -> list[Result]:
         return [
             Result(channel, payload, source=measurement.origin)
-            for measurement in measurements
+            for measurement in map(counted, measurements)
             for channel, payload in zip(
                 self._outputs[measurement.sensor], (measurement.data, measurement.view), strict=True
             )
@@ -116,11 +114,9 @@ def _output(truth: Channel, sensor: Sensor, suffix: str, message: MessageType) -
 
 def start(models: Finder, context: JobContext) -> Transform:
     job = context.job.sense
-    name, memory = checked_name(job.channel), Memory(context.data_folder, context.job.name)
+    name, memory = checked_name(job.channel), Memory(context.own_folder)
     outputs = [f"{name}/{sensor.name}" for sensor in Session(job.rig, job.views, models).sensors]
     outputs += [f"{output}/{VIEW_SUFFIX}" for output in outputs if job.views]
-    if not context.resumed:
-        memory.forget()
     return Transform(
         context,
         inputs=[name],
@@ -129,9 +125,3 @@ def start(models: Finder, context: JobContext) -> Transform:
             Session(job.rig, job.views, models), memory, truth
         ),
     )
-
-
-def forget_ended_jobs(data_folder: Path) -> None:
-    for path in Memory(data_folder, "").path.parent.glob("*.static"):
-        if not any(path.parent.glob(f"*{path.stem}.json")):
-            Memory(data_folder, path.stem).forget()

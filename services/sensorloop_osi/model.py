@@ -29,6 +29,8 @@ class BuiltInModel:
 
     def __init__(self, sensor: Sensor) -> None:
         self._sensor = sensor
+        self.detected = 0
+        """How many moving objects its last result reports."""
         fields = [REPORTS[word] for word in sensor.reports]
         self._settings = {field: _settings(sensor, field) for field in fields}
         self._tracks = dict.fromkeys(fields, _NO_TRACKS)
@@ -61,8 +63,13 @@ class BuiltInModel:
             else:
                 things, sights = sighting.of(field)
                 found, source = sighting.locate(things, sights, self._blank), things.source
-            parts.append(detections.WRITERS[field].write(self._measure(field, found, now), source))
-            if field == MOVING and (count := noise.count_ghosts(settings, now)):
+            found = self._measure(field, found, now)
+            parts.append(detections.WRITERS[field].write(found, source))
+            if field != MOVING:
+                continue
+            count = noise.count_ghosts(settings, now)
+            self.detected = len(found) + count
+            if count:
                 ghosts = self._blank.repeat(count)
                 noise.make_ghosts(ghosts, settings, now, self._issued, sighting.poses)
                 parts.append(detections.WRITERS[field].write(ghosts))

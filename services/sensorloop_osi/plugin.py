@@ -56,6 +56,7 @@ class PluggedModel:
 
     def __init__(self, sensor: Sensor, model_type: ModelType) -> None:
         self._sensor = sensor
+        self.detected = 0
         with _blamed(sensor.model):
             self._model = model_type(sensor)
 
@@ -70,6 +71,7 @@ class PluggedModel:
         if detected.HasField("virtual_detection_area"):
             data.ClearField("virtual_detection_area")
         data.MergeFrom(detected)
+        self.detected = len(data.moving_object)
         data.timestamp.CopyFrom(timestamp(ready_ns))
         data.last_measurement_time.CopyFrom(timestamp(sighting.scene.world.time_ns))
         return data.SerializeToString()

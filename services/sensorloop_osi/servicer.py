@@ -13,6 +13,7 @@ from sensorloop.formats.osi_messages import MessageType
 from sensorloop.v1 import osi_pb2 as pb
 from sensorloop.v1 import osi_pb2_grpc as rpc
 from sensorloop_osi import job
+from sensorloop_osi.metrics import counted
 from sensorloop_osi.plugin import Finder, models_in
 from sensorloop_osi.session import Measurement, Session
 from sensorloop_osi.warm_up import warm_up
@@ -83,7 +84,7 @@ def _some(measurements: Iterator[Measurement]) -> tuple[pb.SenseResponse, bool, 
     """The next response, whether more may follow, and the error that came after its content."""
     response, size = pb.SenseResponse(), 0
     try:
-        for sensor, _, data, view, *_ in measurements:
+        for sensor, _, data, view, *_ in map(counted, measurements):
             response.measurements.add(sensor=sensor, sensor_data=data, sensor_view=view)
             if (size := size + len(data) + len(view)) > RESPONSE_BYTES:
                 return response, True, None
@@ -94,7 +95,7 @@ def _some(measurements: Iterator[Measurement]) -> tuple[pb.SenseResponse, bool, 
 
 def _messages(measurements: Iterable[Measurement]) -> list[pb.Measurement]:
     messages, size = [], 0
-    for sensor, _, data, view, *_ in measurements:
+    for sensor, _, data, view, *_ in map(counted, measurements):
         if (size := size + len(data) + len(view)) > MAX_PAYLOAD_BYTES:
             raise LimitError(
                 f"the results are over {MAX_PAYLOAD_BYTES} bytes, the limit of a response; "
@@ -109,4 +110,3 @@ async def install(host: Host) -> None:
     models = models_in(host.settings.data / "models")
     host.offer(rpc.add_OsiServiceServicer_to_server, OsiServicer(models), pb.DESCRIPTOR)
     await offer_jobs(host, partial(job.start, models))
-    job.forget_ended_jobs(host.settings.data)

@@ -30,6 +30,8 @@ class Measurement(NamedTuple):
     sighting: Sighting
     origin: Any
     """What was given with the frame that was measured."""
+    detected: int
+    """How many moving objects it reports."""
 
 
 class Session:
@@ -111,7 +113,9 @@ class _Unit:
         self._model = self._model or self._new_model()
         data = self._model.sense(sighting, ready_ns)
         view = view_of(sighting, self._sensor.id).SerializeToString() if self._views else b""
-        return Measurement(self._sensor.name, ready_ns, data, view, sighting, origin)
+        return Measurement(
+            self._sensor.name, ready_ns, data, view, sighting, origin, self._model.detected
+        )
 
     def _new_model(self) -> BuiltInModel | PluggedModel:
         if self._model_type:

@@ -8,6 +8,7 @@ from sensorloop.batch import SIZE
 from sensorloop.channel import as_patterns
 from sensorloop.errors import Error
 from sensorloop.v1 import recorder_pb2 as pb
+from sensorloop_recorder.bookmarks import Bookmarks
 from sensorloop_recorder.recorder import Recorder
 from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
 
@@ -22,7 +23,11 @@ class RecordJob:
         self._recorder, self._context = recorder, context
         name, settings = context.job.name, context.job.record
         patterns = [*as_patterns(list(settings.channels)), *settings.mark_on]
-        self._receiver = context.loop.batches(patterns, queue_bytes=QUEUE_BYTES)
+        marks = Bookmarks(context.own_folder / "inputs", recorder.library.root / name)
+        self._bookmarks = marks
+        self._receiver = context.loop.batches(
+            patterns, queue_bytes=QUEUE_BYTES, resume=marks.resume
+        )
         self._session = session = recorder.open(name, settings, resume=context.resumed)
         self._waiters: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         self._polling: list[threading.Event] = []
@@ -31,7 +36,9 @@ class RecordJob:
         try:
             session.writer.declare(self._receiver.channels())
             session.store_tags()
+            marks.begin(self._receiver)
             if context.resumed:
+                # Beside the gaps that are counted: a publisher may have come and gone meanwhile.
                 session.writer.interruption()
             if session.ring and context.resumed and name in recorder.crashed:
                 # A loss of power may be the very event that the ring is there for.
@@ -51,12 +58,15 @@ class RecordJob:
             # Publishers must not wait for the seal.
             self._receiver.close()
             self._recorder.finish(self._session)
+        self._bookmarks.end(self._receiver)
 
     def _record(self) -> None:
         context, receiver, session = self._context, self._receiver, self._session
         concerns = ""
-        for batches in context.receive(receiver):
+        for received in context.receive(receiver):
+            batches = self._bookmarks.new_samples(received, receiver, session.writer)
             session.write(batches)
+            self._bookmarks.written(received, receiver, session)
             for channel, rows, _ in batches:
                 output = context.outputs[channel.name]
                 output.samples += len(rows)

@@ -80,6 +80,10 @@ class Library:
         found = [pb.RecordingInfo.FromString(b.SerializeToString()) for _, b in briefs.values()]
         return sorted(found, key=lambda info: (info.start_time_ns, info.name))
 
+    def forget(self) -> None:
+        """Has every recording opened again."""
+        self._briefs = {}
+
     def written_ns(self, name: str) -> int:
         """When a file of the recording was last written."""
         with suppress(OSError, ValueError):

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,6 +45,8 @@ class Recorder:
         self._sessions: dict[str, Session] = {}
         self._claimed: set[str] = set()
         self._stopping = threading.Event()
+        self.changed_at = time.monotonic()
+        """When a recording last began, ended, went or was added to."""
         self.crashed: set[str] = set()
         """The recordings that the last process of this service left unfinished."""
         for path in self.library.tidy():
@@ -107,18 +109,11 @@ class Recorder:
         finally:
             with self._changed:
                 del self._sessions[session.name]
+                self.changed_at = time.monotonic()
                 self._changed.notify_all()
 
-    def list(self, tags: Mapping[str, str]) -> list[pb.RecordingInfo]:
-        """Those that have the `tags`, where an empty value stands for any."""
-        active = self._active()
-        found = [
-            info
-            for info in self.library.briefs()
-            if all(
-                name in info.tags and value in ("", info.tags[name]) for name, value in tags.items()
-            )
-        ]
+    def list(self) -> list[pb.RecordingInfo]:
+        active, found = self._active(), self.library.briefs()
         for info in found:
             _set_active(info, info.name in active)
         return found
@@ -146,6 +141,7 @@ class Recorder:
         if (session := self._sessions.get(name)) and not session.closing.is_set():
             keeper = session.annotate(added)
             session.writer.flush()
+            self.changed_at = time.monotonic()
             return keeper
         with self._claim(name):
             self._refuse_if_active(name)
@@ -204,6 +200,7 @@ class Recorder:
         finally:
             with self._changed:
                 self._claimed.remove(name)
+                self.changed_at = time.monotonic()
                 self._changed.notify_all()
 
     def _active(self) -> set[str]:

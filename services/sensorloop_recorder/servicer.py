@@ -9,6 +9,7 @@ from prometheus_client import REGISTRY
 
 from sensorloop.v1 import recorder_pb2 as pb
 from sensorloop.v1 import recorder_pb2_grpc as rpc
+from sensorloop_recorder.catalog import Catalog
 from sensorloop_recorder.job import RecordJob
 from sensorloop_recorder.metrics import RecorderMetrics
 from sensorloop_recorder.recorder import MAX_SESSIONS, Recorder
@@ -22,8 +23,8 @@ IDLE_SECONDS = 0.05
 
 
 class RecorderServicer(rpc.RecorderServiceServicer):
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, catalog: Catalog) -> None:
+        self._recorder, self._catalog = recorder, catalog
 
     async def Record(
         self, requests: AsyncIterator[pb.RecordRequest], _: Context
@@ -54,8 +55,13 @@ class RecorderServicer(rpc.RecorderServiceServicer):
     async def ListRecordings(
         self, request: pb.ListRecordingsRequest, _: Context
     ) -> pb.ListRecordingsResponse:
-        found = await asyncio.to_thread(self._recorder.list, request.tags)
+        found = await asyncio.to_thread(self._catalog.find, request)
         return pb.ListRecordingsResponse(recordings=found)
+
+    async def RebuildCatalog(
+        self, request: pb.RebuildCatalogRequest, _: Context
+    ) -> pb.RebuildCatalogResponse:
+        return pb.RebuildCatalogResponse(recordings=await asyncio.to_thread(self._catalog.rebuild))
 
     async def DescribeRecording(
         self, request: pb.DescribeRecordingRequest, _: Context
@@ -100,8 +106,14 @@ async def install(host: Host) -> None:
     # Each stop holds a thread until its seal is made, and a mark must not queue behind those.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * MAX_SESSIONS, "call"))
     recorder = await asyncio.to_thread(Recorder, host.settings.data, config)
-    host.resources.push_async_callback(asyncio.to_thread, recorder.close)
+    catalog = Catalog(recorder, host.description.host, host.redis)
+    for closing in catalog.close, recorder.close:
+        host.resources.push_async_callback(asyncio.to_thread, closing)
     REGISTRY.register(RecorderMetrics(recorder.status))
-    host.offer(rpc.add_RecorderServiceServicer_to_server, RecorderServicer(recorder), pb.DESCRIPTOR)
+    host.offer(
+        rpc.add_RecorderServiceServicer_to_server,
+        RecorderServicer(recorder, catalog),
+        pb.DESCRIPTOR,
+    )
     await offer_jobs(host, partial(RecordJob, recorder))
     recorder.begin_retention()

@@ -13,6 +13,7 @@ from sensorloop.v1.job_pb2 import Job
 from sensorloop.v1.replay_pb2 import ReplayReport
 from sensorloop_replay import report, selection
 from sensorloop_replay.replay import Replay
+from sensorloop_runtime.checkpoint import Checkpoint
 from sensorloop_runtime.job_context import JobContext
 from sensorloop_runtime.jobs import ENDED_JOBS_LISTED
 
@@ -76,6 +77,10 @@ class ReplayJob:
         if job.lockstep and job.HasField("progress"):
             raise Error("a run in lockstep cannot go on after a restart of its service")
         self.replay = Replay(context)
+        # Those that ran when it last began, and are worth waiting for after a restart.
+        self._services = Checkpoint(context.own_folder / "services")
+        if not job.HasField("progress"):
+            self._services.remove()
         # A thread of its own, since the disk can take longer than samples are sent ahead.
         self._saver = ThreadPoolExecutor(1, "save")
         self._saved_at = time.monotonic()
@@ -144,6 +149,7 @@ class ReplayJob:
 
     def _open(self) -> None:
         self.replay.open()
+        self._services.save(list(self._context.loop.services()))
         job = self._context.job.replay
         if job.lockstep and not job.wait_for_subscribers:
             self._context.loop.begin_lockstep()
@@ -151,7 +157,8 @@ class ReplayJob:
     def _await_services(self) -> None:
         """Their jobs are to miss nothing, and to have the channels that they derive."""
         context, deadline = self._context, time.monotonic() + SERVICES_SECONDS
-        while set(SERVICES) - {"replay"} - context.insist(context.loop.services).keys():
+        awaited = set(self._services.load() or SERVICES) - {"replay"}
+        while awaited - context.insist(context.loop.services).keys():
             if context.stopping.wait(SUBSCRIBER_CHECK_SECONDS) or time.monotonic() > deadline:
                 return
 

@@ -113,12 +113,13 @@ class Lineup:
         self._delayed = cues[count:]
         return cues[:count]
 
+    def unsent(self) -> Counter[str]:
+        """By channel: what faults have dropped or delayed, and no later sample has reported."""
+        return self._injector.losses() + _counted(self._delayed)
+
     def losses(self) -> Counter[str]:
-        """By channel: samples that no later one has reported, should it end here."""
-        lost = self._injector.losses()
-        for batch in [*self._delayed.batches(), *self._injector.flush().batches()]:
-            lost[batch.channel.name] += len(batch.rows) + int(batch.rows[:, MISSED].sum())
-        return lost
+        """For the end: those, and the ones that faults still hold."""
+        return self.unsent() + _counted(self._injector.flush())
 
     def close(self) -> None:
         if self._reader:
@@ -148,3 +149,10 @@ class Lineup:
             cues.rows[:, TIME] += self._clock.scaled(elapsed_ns) - elapsed_ns
         elif self._timestamps == "now":
             cues.rows[:, TIME] = self._clock.host_times(elapsed_ns) + self._to_wall_ns
+
+
+def _counted(cues: Cues) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for channel, rows, _ in cues.batches():
+        counts[channel.name] += len(rows) + int(rows[:, MISSED].sum())
+    return counts

@@ -13,6 +13,7 @@ from sensorloop.bus.lateness import Lateness
 from sensorloop.bus.publisher import Publisher
 from sensorloop.channel import Channel
 from sensorloop.errors import Error
+from sensorloop_replay.bookmarks import Bookmarks
 from sensorloop_replay.cues import Cues
 from sensorloop_replay.triggers import Triggers
 from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
@@ -25,9 +26,18 @@ class Output:
     """For the player's thread, which alone writes its counts."""
 
     def __init__(
-        self, context: JobContext, published: Callable[[Channel], Channel], triggers: Triggers
+        self,
+        context: JobContext,
+        published: Callable[[Channel], Channel],
+        triggers: Triggers,
+        bookmarks: Bookmarks,
+        checkpoint: Callable[[], None],
     ) -> None:
-        """`published` gives the description on the bus for one in the score."""
+        """`published` gives the description on the bus for one in the score.
+
+        `checkpoint` saves the `bookmarks`, which has to come before the samples that they count.
+        """
+        self._bookmarks, self._checkpoint = bookmarks, checkpoint
         self.awaited = ""
         """Whom a step in lockstep has been waiting for."""
         self.lateness: defaultdict[str, Lateness] = defaultdict(Lateness)
@@ -45,8 +55,7 @@ class Output:
     def open(self, channels: Iterable[Channel]) -> None:
         for channel in channels:
             if channel.name not in self._publishers:
-                publisher = self._context.loop.publisher(self._published(channel))
-                self._publishers[channel.name] = channel, publisher
+                self._open(channel)
 
     def send(self, cues: Cues) -> None:
         # Without due times these keep the order, whatever the host's clock does.
@@ -78,11 +87,15 @@ class Output:
 
     def skip(self, losses: Mapping[str, int]) -> None:
         """Passes on losses that no sample follows."""
-        for name, count in losses.items():
-            if count and name in self._publishers:
-                publisher = self._publishers[name][1]
-                publisher.skip(count)
-                self._context.outputs[publisher.channel.name].missed += count
+        lost = [
+            (p, count) for name, (_, p) in self._publishers.items() if (count := losses.get(name))
+        ]
+        for publisher, count in lost:
+            self._bookmarks.skip(publisher.channel.name, count)
+        self._checkpoint()
+        for publisher, count in lost:
+            publisher.skip(count)
+            self._context.outputs[publisher.channel.name].missed += count
         if self._lockstep and any(losses.values()):
             self.await_steps()
 
@@ -105,7 +118,16 @@ class Output:
         for batch in batches:
             publisher = self._publishers[batch.channel.name][1]
             window.append((publisher, Batch(publisher.channel, batch.rows, batch.data)))
-        self._context.insist(partial(self._context.loop.send_batches, window))
+        skips = [(publisher, self._bookmarks.add(batch)) for publisher, batch in window]
+        self._checkpoint()
+        try:
+            for publisher, count in skips:
+                if count:
+                    self._context.insist(partial(publisher.skip, count))
+            self._context.insist(partial(self._context.loop.send_batches, window))
+        except Error:
+            self._bookmarks.close(withdraw=True)
+            raise
         now_ns = time.monotonic_ns()
         for _, (channel, rows, _) in window:
             output = self._context.outputs[channel.name]
@@ -120,5 +142,10 @@ class Output:
     def _reopen(self, channel: Channel) -> None:
         """The recorded channel had another publisher here, with another description."""
         self._publishers[channel.name][1].close(unlatch=True)
-        opening = partial(self._context.loop.publisher, self._published(channel))
-        self._publishers[channel.name] = channel, self._context.insist(opening)
+        self._context.insist(partial(self._open, channel))
+
+    def _open(self, channel: Channel) -> None:
+        published = self._published(channel)
+        publisher = self._context.loop.publisher(published, start=self._bookmarks.start(published))
+        self._bookmarks.opened(publisher)
+        self._publishers[channel.name] = channel, publisher

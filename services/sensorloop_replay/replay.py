@@ -3,6 +3,7 @@
 import math
 import threading
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,13 +14,14 @@ from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
 from sensorloop.v1 import replay_pb2 as pb
 from sensorloop_replay import report, selection
+from sensorloop_replay.bookmarks import Bookmarks
 from sensorloop_replay.clock import ReplayClock, checked_rate
 from sensorloop_replay.faults.effect import Files
 from sensorloop_replay.faults.injector import Injector
 from sensorloop_replay.lineup import Lineup, checked_timestamps
 from sensorloop_replay.output import Output
 from sensorloop_replay.player import LEAD_NS, Player
-from sensorloop_replay.progress import Place
+from sensorloop_replay.progress import Place, Progress
 from sensorloop_replay.score import Score, clock_channel
 from sensorloop_replay.timeline import Timeline, after
 from sensorloop_replay.triggers import Triggers
@@ -31,6 +33,7 @@ class Replay:
 
     def __init__(self, context: JobContext) -> None:
         self._context = context
+        self._bookmarks, self._losses_are_out = Bookmarks(context), False
         self._job = job = context.job.replay
         self.waiting = ""
         """What its job waits for before it begins."""
@@ -68,7 +71,9 @@ class Replay:
         for fault in job.faults:
             self._injector.add(self._injector.prepare(fault, self._lineup.position_ns))
         self._triggers = Triggers(job.triggers, self._timeline)
-        self.output = Output(context, self._published, self._triggers)
+        self.output = Output(
+            context, self._published, self._triggers, self._bookmarks, self.checkpoint
+        )
         self.player = Player(self._clock, self._lineup, self.output, job.lockstep)
 
     def open(self) -> None:
@@ -99,7 +104,7 @@ class Replay:
     def end(self) -> None:
         """After the player has returned: passes on the last losses, and hears the subscribers."""
         with self.player.changed:
-            losses = self._lineup.losses()
+            losses, self._losses_are_out = self._lineup.losses(), True
         for name in {c.name for c in self._channels} if self.player.finished else ():
             losses[name] += self._timeline.trailing_gap(name)
         self.output.skip(losses)
@@ -110,6 +115,7 @@ class Replay:
         """Lets go of the recording too, whose space is not freed while it is mapped."""
         self.player.stop()
         with self.player.changed:
+            self._bookmarks.close()
             self._lineup.close()
             self._recording.close()
         self._triggers.close()
@@ -158,8 +164,18 @@ class Replay:
             self._injector.remove(number, self._lineup.position_ns)
         return self.status()
 
-    def resumable(self) -> pb.ReplayJob:
-        """The job as it is to go on after a restart."""
+    def checkpoint(self) -> None:
+        """Notes where a restart goes on: after all that has been taken, whether sent or not."""
+
+        def unsent() -> dict[str, int]:
+            counts = {} if self._losses_are_out else self._lineup.unsent()
+            return {self._names.get(name, name): count for name, count in counts.items()}
+
+        with self.player.changed:
+            self._bookmarks.save(lambda: self.resumable(self._lineup.progress), unsent)
+
+    def resumable(self, progress: Callable[[], Progress] | None = None) -> pb.ReplayJob:
+        """The job as it is to go on after a restart; by default, with the first unsent sample."""
         job = pb.ReplayJob()
         job.CopyFrom(self._job)
         with self.player.changed:
@@ -168,7 +184,9 @@ class Replay:
             job.faults.extend(self._injector.in_force())
             if self._begun or self._lineup.has_moved:
                 saved = job.progress
-                saved.lap, saved.position_ns, saved.elapsed_ns, places = self.player.progress()
+                saved.lap, saved.position_ns, saved.elapsed_ns, places = (
+                    progress or self.player.progress
+                )()
                 saved.scaled_ns = self._clock.scaled(np.array([saved.elapsed_ns])).item()
                 for clock, place in places.items():
                     saved.places[clock].time_ns, saved.places[clock].ties = place

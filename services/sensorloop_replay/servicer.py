@@ -58,6 +58,7 @@ class ReplayServicer(rpc.ReplayServiceServicer):
     async def _change(self, name: str, change: Callable[[Replay], T]) -> T:
         job = self._replays.find(name)
         result = await asyncio.to_thread(change, job.replay)
+        await asyncio.to_thread(job.replay.checkpoint)
         await asyncio.to_thread(job.save)
         return result
 

@@ -1,26 +1,47 @@
 """The settings of all services, from one YAML file and the command line."""
 
+import os
+import socket
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import urlsplit
 
 import pydantic
 import yaml
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, IPvAnyAddress, SecretStr
 
+from sensorloop import secret
+from sensorloop.bus.access import Access, checked_token
+from sensorloop.bus.connection import Connection
 from sensorloop.errors import InvalidError, LimitError, file_errors
 from sensorloop.job import as_job, service_of
-from sensorloop.services import BUS_PORT, HTTP_PORT, default_data_folder
+from sensorloop.services import BUS_PORT, HTTP_PORT, PORTS, TOKEN_VARIABLE, default_data_folder
+from sensorloop_runtime.guard import Tls
 
 MAX_FILE_BYTES = 1 << 20
 LOOPBACK = "127.0.0.1"
+# The settings that the environment can give. Each secret can come from a file as well.
+_PLAIN = {
+    "listen": "SENSORLOOP_LISTEN",
+    "port": PORTS["bus"][1],
+    "http_port": PORTS["gateway"][1],
+    "redis": "SENSORLOOP_REDIS",
+}
+_SECRETS = {"token": TOKEN_VARIABLE, "redis_password": "SENSORLOOP_REDIS_PASSWORD"}
 
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def _lower(value: object) -> str:
     return str(value).lower()
+
+
+def _numeric(host: object) -> str:
+    return LOOPBACK if _lower(host) == "localhost" else str(host).strip("[]")
 
 
 class EncoderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -67,7 +88,7 @@ class RecorderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
 
 
 class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
-    """docs/services.md explains each field."""
+    """docs/configuration.md explains each field."""
 
     port: int = Field(default=BUS_PORT, ge=1, le=65535)
     http_port: int = Field(default=HTTP_PORT, ge=0, le=65535)
@@ -76,6 +97,12 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = (
         "info"
     )
+    listen: Annotated[IPvAnyAddress, BeforeValidator(_numeric)] = IPv4Address(LOOPBACK)
+    token: SecretStr = SecretStr("")
+    tls: Tls | None = None
+    redis: SecretStr | None = None
+    redis_password: SecretStr = SecretStr("")
+    host_name: str = Field(default_factory=socket.gethostname, pattern=r"^[A-Za-z0-9_.-]+$")
     encoder: EncoderConfig = EncoderConfig()
     preprocess: PreprocessConfig = PreprocessConfig()
     recorder: RecorderConfig = RecorderConfig()
@@ -84,7 +111,66 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
 
     @property
     def address(self) -> str:
-        return f"{LOOPBACK}:{self.port}"
+        """Where programs on this host find the bus."""
+        return f"{self.own_host}:{self.port}"
+
+    @property
+    def own_host(self) -> str:
+        return LOOPBACK if self.listen.is_unspecified else self.bound_host
+
+    @property
+    def bound_host(self) -> str:
+        return f"[{self.listen}]" if self.listen.version == 6 else str(self.listen)
+
+    @property
+    def redis_place(self) -> str:
+        """Its address without the password."""
+        parts = urlsplit(self.redis.get_secret_value() if self.redis else "")
+        return parts.netloc.rpartition("@")[2] or parts.path
+
+    @property
+    def access(self) -> Access:
+        """That of one service to the others."""
+        token, tls = self.token.get_secret_value(), self.tls
+        return Access(token, tls.authorities(), tls.server_name()) if tls else Access(token)
+
+    def connect(self, **options: Any) -> Connection:
+        return Connection(self.address, access=self.access, **options)
+
+    @pydantic.field_serializer("token", "redis", "redis_password", when_used="json")
+    def _revealed(self, value: SecretStr | None) -> str | None:
+        """JSON goes only down the pipe from `up` to a service."""
+        return None if value is None else value.get_secret_value()
+
+    @pydantic.field_validator("token")
+    @classmethod
+    def _usable(cls, token: SecretStr) -> SecretStr:
+        return token and SecretStr(checked_token(token.get_secret_value()))
+
+    @pydantic.field_validator("redis")
+    @classmethod
+    def _url(cls, redis: SecretStr | None) -> SecretStr | None:
+        if not redis:
+            return None
+        url = redis.get_secret_value().strip()
+        url = url if "://" in url else f"redis://{url}"
+        # The error of a part that is amiss would quote it, and it may be half a password.
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            on_tcp = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+            if parts.scheme == "unix" or (on_tcp and "@" not in url.partition(parts.netloc)[2]):
+                return SecretStr(url)
+        raise ValueError(
+            "it is HOST:PORT, or a URL that starts with redis://, rediss:// or unix://"
+        )
+
+    @pydantic.model_validator(mode="after")
+    def _guarded(self) -> Self:
+        if not (self.listen.is_loopback or self.token):
+            raise ValueError(
+                f"to listen on {self.listen} takes a token: set token_file or ${TOKEN_VARIABLE}"
+            )
+        return self
 
     @pydantic.field_validator("data")
     @classmethod
@@ -105,12 +191,9 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
 
 
 def load_settings(path: Path | None, **overrides: object) -> Settings:
-    """The file's settings, if there is one, under those `overrides` that are not None."""
-    fields = read_yaml(path) if path else {}
-    if path and isinstance(fields.get("data"), str):
-        fields["data"] = (
-            fields["data"] if fields["data"][:1] == "~" else path.parent / fields["data"]
-        )
+    """The file's settings, under the environment's, under those `overrides` that are not None."""
+    fields = _from_file(path) if path else {}
+    fields |= _from_environment()
     fields |= {name: value for name, value in overrides.items() if value is not None}
     try:
         return Settings.model_validate(fields)
@@ -121,9 +204,34 @@ def load_settings(path: Path | None, **overrides: object) -> Settings:
             section: Any = Settings
             for name in first["loc"][:-1]:
                 section = section.model_fields[name].annotation
+                section = next(iter(get_args(section)), section)
             cause = f"no such setting; there are {', '.join(section.model_fields)}"
         where = ".".join(map(str, first["loc"]))
-        raise InvalidError(f"{path or 'settings'}: {where}: {cause}") from None
+        parts = str(path or "settings"), where, cause
+        raise InvalidError(": ".join(filter(None, parts))) from None
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    def near(value: object) -> Any:
+        return path.parent / value if isinstance(value, str) and value[:1] != "~" else value
+
+    fields = read_yaml(path)
+    if "data" in fields:
+        fields["data"] = near(fields["data"])
+    if isinstance(tls := fields.get("tls"), dict):
+        fields["tls"] = {name: near(value) for name, value in tls.items()}
+    for name in _SECRETS:
+        if (file := fields.pop(f"{name}_file", None)) is not None:
+            fields[name] = secret.from_file(Path(near(str(file))), f"{name}_file")
+    return fields
+
+
+def _from_environment() -> dict[str, Any]:
+    fields: dict[str, Any] = {name: os.environ.get(variable) for name, variable in _PLAIN.items()}
+    fields |= {name: secret.from_environment(variable) for name, variable in _SECRETS.items()}
+    files = {name: os.environ.get(f"SENSORLOOP_TLS_{name.upper()}") for name in Tls.model_fields}
+    fields["tls"] = {name: file for name, file in files.items() if file}
+    return {name: value for name, value in fields.items() if value}
 
 
 def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import errno
 import logging
 import os
 import random
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -12,23 +13,28 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import grpc
-import prometheus_client
 import uvloop
 from google.protobuf.descriptor import FileDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 import sensorloop
-from sensorloop.bus.endpoint import CHANNEL_OPTIONS, MESSAGE_OPTIONS, RETRY_SECONDS
+from sensorloop.bus.access import MESSAGE_OPTIONS
+from sensorloop.bus.endpoint import RETRY_SECONDS
 from sensorloop.errors import ConflictError, Error, UnavailableError
-from sensorloop.v1 import bus_pb2, bus_pb2_grpc
+from sensorloop.v1 import bus_pb2, bus_pb2_grpc, metrics_pb2, metrics_pb2_grpc
 from sensorloop_runtime.config import LOOPBACK, Settings
+from sensorloop_runtime.guard import TokenInterceptor
+from sensorloop_runtime.metrics import MetricsServicer
+from sensorloop_runtime.mirror import Mirror, Store
 from sensorloop_runtime.status import StatusInterceptor
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1.0
 MAX_CALLS = 4096
+MAX_STREAMS, MAX_BUS_STREAMS = 256, 2048
+LEASE_SECONDS = 5
 
 # With so_reuseport on, a second bus would bind the same port without complaint.
 _SERVER_OPTIONS = (*MESSAGE_OPTIONS, ("grpc.so_reuseport", 0))
@@ -45,14 +51,19 @@ class Host:
         self.name = name
         self.settings = settings
         self.resources = AsyncExitStack()
+        self.redis = Store(settings) if settings.redis else None
         self._server = grpc.aio.server(
-            interceptors=[StatusInterceptor()],
+            interceptors=[
+                TokenInterceptor(settings.token.get_secret_value()),
+                StatusInterceptor(MAX_BUS_STREAMS if name == "bus" else MAX_STREAMS),
+            ],
             options=_SERVER_OPTIONS,
             maximum_concurrent_rpcs=MAX_CALLS,
         )
         self._offered: list[str] = []
         self.description = bus_pb2.Service(
             name=name,
+            host=f"{settings.host_name}:{settings.port}",
             pid=os.getpid(),
             version=sensorloop.__version__,
             data_folder=str(settings.data),
@@ -72,13 +83,18 @@ class Host:
                 if self.name != "bus" and not await self._bus_answers(stop):
                     return
                 await install(self)
+                self.offer(
+                    metrics_pb2_grpc.add_MetricsServiceServicer_to_server,
+                    MetricsServicer(),
+                    metrics_pb2.DESCRIPTOR,
+                )
                 for name in self._offered:
                     await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
                 everything = [*self._offered, health.SERVICE_NAME, reflection.SERVICE_NAME]
                 reflection.enable_server_reflection(everything, self._server)
                 await self._server.start()
-                async with self._listed():
-                    log.info("serving on %s:%d", LOOPBACK, self.description.port)
+                async with self._listed(), self._leased():
+                    log.info("serving on %s:%d", self.settings.bound_host, self.description.port)
                     await stop.wait()
                 log.info("draining")
                 await checks.enter_graceful_shutdown()
@@ -86,19 +102,25 @@ class Host:
             await self._server.stop(GRACE_SECONDS)
 
     def _bind(self) -> None:
-        port = self.settings.port if self.name == "bus" else 0
-        check_port(port, "--port")
+        settings = self.settings
+        port = settings.port if self.name == "bus" else 0
+        check_port(port, "--port", str(settings.listen))
+        address = f"{settings.bound_host}:{port}"
         try:
-            self.description.port = self._server.add_insecure_port(f"{LOOPBACK}:{port}")
+            self.description.port = (
+                self._server.add_secure_port(address, settings.tls.grpc_credentials())
+                if settings.tls
+                else self._server.add_insecure_port(address)
+            )
         except RuntimeError:
             raise ConflictError(f"port {port} is in use") from None
-        exporter, _ = prometheus_client.start_http_server(0, LOOPBACK)
-        self.description.metrics_port = exporter.server_port
+        if self.name == "bus" and not (settings.listen.is_loopback or settings.tls):
+            log.warning("without tls, the token and all samples cross the network in the clear")
 
     async def _bus_answers(self, stop: asyncio.Event) -> bool:
         while not stop.is_set():
             with suppress(UnavailableError):
-                (await asyncio.to_thread(sensorloop.connect, self.settings.address)).close()
+                (await asyncio.to_thread(self.settings.connect)).close()
                 return True
             await asyncio.sleep(RETRY_SECONDS)
         return False
@@ -107,19 +129,31 @@ class Host:
     async def _listed(self) -> AsyncIterator[None]:
         """Keeps the service in the bus's list, across restarts of the bus."""
 
+        access, request = self.settings.access, bus_pb2.RegisterRequest(service=self.description)
+
         async def register(bus: Any) -> None:
             while True:
                 with suppress(grpc.RpcError):
-                    async for _ in bus.Register(bus_pb2.RegisterRequest(service=self.description)):
+                    async for _ in bus.Register(request, metadata=access.metadata):
                         pass
                 await asyncio.sleep(RETRY_SECONDS)
 
-        async with grpc.aio.insecure_channel(self.settings.address, CHANNEL_OPTIONS) as channel:
+        async with access.aio_channel(self.settings.address) as channel:
             task = asyncio.create_task(register(bus_pb2_grpc.BusServiceStub(channel)))
             try:
                 yield
             finally:
                 task.cancel()
+
+    @asynccontextmanager
+    async def _leased(self) -> AsyncIterator[None]:
+        """Keeps the service in Redis, where other hosts find it."""
+        fields = {self.name: self.description.SerializeToString()}
+        async with AsyncExitStack() as stack:
+            if redis := self.redis:
+                lease = Mirror(redis, redis.key("service", self.name), fields.copy, LEASE_SECONDS)
+                stack.push_async_callback(asyncio.to_thread, lease.close)
+            yield
 
 
 def run(
@@ -127,6 +161,9 @@ def run(
 ) -> None:
     """Runs a service until SIGTERM or SIGINT, or until the pipe `lifeline` is closed."""
     start_logging(name, settings)
+    # The usual 1,024 descriptors would run out long before any stated limit is reached.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     async def main() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -150,14 +187,18 @@ def start_logging(name: str, settings: Settings) -> None:
     )
 
 
-def check_port(port: int, option: str) -> None:
-    """Raises unless the port can be had on loopback."""
+def check_port(port: int, option: str, host: str = LOOPBACK) -> None:
+    """Raises unless the port can be had."""
     try:
-        socket.create_server((LOOPBACK, port)).close()
+        socket.create_server((host, port), family=family_of(host)).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise ConflictError(f"port {port} is in use; choose another with {option}") from None
-        raise Error(f"port {port}: {os.strerror(error.errno or 0)}") from None
+        raise Error(f"port {port} of {host}: {os.strerror(error.errno or 0)}") from None
+
+
+def family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def free_port() -> int:

@@ -5,9 +5,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, TypeVar
 
-import sensorloop
 from sensorloop.batch import Batch
 from sensorloop.bus.receiver import Receiver
 from sensorloop.digest import Digest
@@ -49,9 +49,12 @@ class JobContext:
         settings: Settings,
         resumed: bool,
         save: Callable[[pb.Job], None],
+        own_folder: Path,
     ) -> None:
         self.job = job
         self.data_folder = settings.data
+        self.own_folder = own_folder
+        """For what it keeps from one start to the next. It is made when it is first needed."""
         self.resumed = resumed
         """True when the job was running before its service last started."""
         self.with_service = False
@@ -67,9 +70,7 @@ class JobContext:
         """Gives more of the status's message, for a job that words it when asked."""
         self._waits: dict[int, str] = {}
         self.outputs: defaultdict[str, Output] = defaultdict(Output)
-        self.loop = sensorloop.connect(
-            settings.address, job=f"{service} job {job.name}", stall_seconds=STALL_SECONDS
-        )
+        self.loop = settings.connect(job=f"{service} job {job.name}", stall_seconds=STALL_SECONDS)
 
     def stop(self) -> None:
         self.stopping.set()

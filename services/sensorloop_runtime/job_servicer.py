@@ -33,6 +33,6 @@ async def offer_jobs(host: Host, start: Callable[[JobContext], Work]) -> None:
     """Offers JobService with `start` as the work, and resumes the jobs from before."""
     runner = JobRunner(host.name, host.settings, start)
     host.resources.push_async_callback(asyncio.to_thread, runner.drain)
-    await asyncio.to_thread(runner.resume)
+    await asyncio.to_thread(runner.resume, host.redis)
     REGISTRY.register(runner)
     host.offer(rpc.add_JobServiceServicer_to_server, JobServicer(runner), pb.DESCRIPTOR)

@@ -1,5 +1,6 @@
 """Running a service's jobs, each on its own thread and its own connection to the bus."""
 
+import hashlib
 import logging
 import threading
 from collections import deque
@@ -21,9 +22,11 @@ from sensorloop.errors import (
 )
 from sensorloop.job import as_job, service_of
 from sensorloop.v1 import job_pb2 as pb
+from sensorloop_runtime.checkpoint import boot_id
 from sensorloop_runtime.config import Settings
 from sensorloop_runtime.job_context import JobContext, Work
-from sensorloop_runtime.job_store import JobStore
+from sensorloop_runtime.job_store import NAMES, RUN, JobStore
+from sensorloop_runtime.mirror import Store
 
 log = logging.getLogger(__name__)
 
@@ -46,34 +49,22 @@ class JobRunner(Collector):
         self._suspended: set[str] = set()
         self._draining = False
 
-    def resume(self) -> None:
+    def resume(self, redis: Store | None) -> None:
         """Starts the configuration's jobs, and the stored ones. The former must all start."""
+        if redis:
+            self._store.restore(redis)
         stored = {job.name: (job, declared) for job, declared in self._store.jobs()}
-        if (configured := self._settings.jobs) is not None:
-            # The configuration, as it is now, takes the place of what it said before.
-            before = {name for name, (_, declared) in stored.items() if declared}
-            jobs = [job for job in map(as_job, configured) if self._is_ours(job)]
-            for name in before - {job.name for job in jobs}:
-                self._store.remove(name)
-                del stored[name]
-            for job in jobs:
-                if job.name not in before:
-                    self._store.remove(job.name)
-                stored.pop(job.name, None)
-                try:
-                    self._launch(job, resumed=job.name in before, declared=True)
-                except Error as error:
-                    raise Error(f"the job {job.name!r}: {error}") from None
+        if self._settings.jobs is not None:
+            jobs = [job for job in map(as_job, self._settings.jobs) if self._is_ours(job)]
+            run = f"{boot_id()} {hashlib.sha256(repr(jobs).encode()).hexdigest()}"
+            # Otherwise a supervisor has started it again after a crash, and it only goes on.
+            if self._store.recall(RUN) != run:
+                self._declare(jobs, stored)
+                self._store.note(RUN, run)
         for job, declared in stored.values():
-            try:
-                self._launch(as_job(job), resumed=True, declared=declared)
-            except UnavailableError:
-                raise
-            except Error as error:
-                log.error("job %s cannot go on: %s", job.name, error)
-                self._store.remove(job.name)
-                failed = pb.JobStatus(job=job, state=pb.JOB_STATE_FAILED, message=str(error))
-                self._ended.append(failed)
+            self._go_on(job, declared)
+        if redis:
+            self._store.mirror(redis, self._found)
 
     def create(self, job: pb.Job) -> pb.JobStatus:
         if not self._is_ours(as_job(job)):
@@ -105,6 +96,7 @@ class JobRunner(Collector):
             context.stop()
         for _, thread in running:
             thread.join()
+        self._store.note(RUN, "")
         self._store.close()
 
     def collect(self) -> Iterator[Metric]:
@@ -124,6 +116,42 @@ class JobRunner(Collector):
                     family.add_metric([status.job.name, channel], getattr(output, field))
             yield family
 
+    def _declare(self, jobs: list[pb.Job], stored: dict[str, tuple[pb.Job, bool]]) -> None:
+        """The configuration, as it is now, takes the place of what it said before."""
+        names = {job.name for job in jobs}
+        running = {name for name, (_, declared) in stored.items() if declared}
+        for name in running ^ names:
+            self._store.remove(name)
+        for name in running | names:
+            stored.pop(name, None)
+        known = names & {*running, *self._store.recall(NAMES).split()}
+        try:
+            for job in jobs:
+                try:
+                    self._launch(job, resumed=job.name in known, declared=True)
+                except Error as error:
+                    raise Error(f"the job {job.name!r}: {error}") from None
+                known.add(job.name)
+        finally:
+            self._store.note(NAMES, " ".join(known))
+
+    def _go_on(self, job: pb.Job, declared: bool) -> None:
+        try:
+            self._launch(job, resumed=True, declared=declared)
+        except UnavailableError:
+            raise
+        except Error as error:
+            log.error("job %s cannot go on: %s", job.name, error)
+            self._store.remove(job.name)
+            with self._lock:
+                failed = pb.JobStatus(job=job, state=pb.JOB_STATE_FAILED, message=str(error))
+                self._ended.append(failed)
+
+    def _found(self, job: pb.Job) -> None:
+        """For one that only Redis knew of, which was away when the service started."""
+        if all(status.job.name != job.name for status in self.statuses()):
+            self._go_on(job, declared=False)
+
     def _is_ours(self, job: pb.Job) -> bool:
         return service_of(job) == self._service
 
@@ -136,7 +164,10 @@ class JobRunner(Collector):
                 raise ConflictError(f"the {self._service} service already runs a job {job.name!r}")
             if len(self._running) >= MAX_JOBS:
                 raise LimitError(f"the {self._service} service runs {MAX_JOBS} jobs, its limit")
-            context = JobContext(job, self._service, self._settings, resumed, save)
+            folder = self._store.own_folder(job.name)
+            if not resumed:
+                self._store.remove(job.name)
+            context = JobContext(job, self._service, self._settings, resumed, save, folder)
             context.with_service = resumed or declared
             try:
                 save(job)

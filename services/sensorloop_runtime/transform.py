@@ -11,16 +11,20 @@ from typing import NamedTuple, Protocol
 from prometheus_client import Histogram
 
 from sensorloop.bus.publisher import Publisher
+from sensorloop.bus.wire import Position
 from sensorloop.channel import Channel
 from sensorloop.digest import Digest
 from sensorloop.errors import CodecError, Error, UnavailableError, WaitError
 from sensorloop.sample import Flag, Sample, Unpacker
+from sensorloop_runtime.bookmarks import Bookmark, Bookmarks, fingerprint
 from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
 
 # How many samples of one channel are taken off the bus ahead of their turn.
 LANE_DEPTH = 4
 # How long the outputs of an input that has gone stay on the bus, for a publisher that restarts.
 LINGER_SECONDS = 2.0
+# For how many samples a result can be held back, and still be placed exactly after a crash.
+RECENT_SAMPLES = 1024
 _INHERITED = int(Flag.INVALID | Flag.INJECTED)
 
 LATENCY = Histogram(
@@ -66,7 +70,9 @@ class Transform:
         wanted: Callable[[Channel], bool] = lambda _: True,
     ) -> None:
         self._context, self._open_session, self._wanted = context, open_session, wanted
-        self._receiver = context.loop.batches(*inputs, outputs=outputs)
+        self._bookmarks = marks = Bookmarks(context.own_folder)
+        self._receiver = context.loop.batches(*inputs, outputs=outputs, resume=marks.resume)
+        marks.note_inputs(self._receiver)
 
     def run(self) -> None:
         unpacker = Unpacker()
@@ -74,14 +80,15 @@ class Transform:
         tended_at = 0.0
         try:
             for batches in self._context.receive(self._receiver):
-                for batch in batches:
+                for batch, (epoch, first) in zip(batches, self._receiver.origins, strict=True):
                     if not self._wanted(batch.channel):
                         continue
                     if not (lane := lanes.get(batch.channel.name)):
-                        lane = lanes[batch.channel.name] = _Lane(self._context, self._open_session)
+                        lane = _Lane(self._context, self._open_session, self._bookmarks)
+                        lanes[batch.channel.name] = lane
                     lane.in_lockstep |= self._receiver.lockstep
-                    for sample in unpacker.samples(batch):
-                        lane.put(sample)
+                    for counter, sample in enumerate(unpacker.samples(batch), first):
+                        lane.put(sample, Position(epoch, counter))
                 if self._receiver.lockstep:
                     # Asking for more says that the bus has the outputs of these.
                     for lane in lanes.values():
@@ -97,6 +104,7 @@ class Transform:
     def _tend(self, lanes: dict[str, "_Lane"]) -> None:
         """Gives up the thread, the session and the output channels of an input that has gone."""
         present = self._receiver.published()
+        self._bookmarks.note_inputs(self._receiver)
         for name, lane in list(lanes.items()):
             lane.collect()
             # A run in lockstep never goes on, and the next one is to find nothing left of it.
@@ -110,8 +118,12 @@ class Transform:
 class _Lane:
     """A sample that its session refuses becomes a gap and a note; the other lanes go on."""
 
-    def __init__(self, context: JobContext, open_session: Callable[[Channel], Session]) -> None:
-        self._context, self._open_session = context, open_session
+    def __init__(
+        self, context: JobContext, open_session: Callable[[Channel], Session], bookmarks: Bookmarks
+    ) -> None:
+        self._context, self._open_session, self._bookmarks = context, open_session, bookmarks
+        self._recent: deque[tuple[int, int, Position]] = deque(maxlen=RECENT_SAMPLES)
+        self._marks: dict[str, Bookmark] = {}
         self._thread = ThreadPoolExecutor(1, context.job.name)
         self._pending: deque[Future[None]] = deque()
         self._source: Channel | None = None
@@ -124,9 +136,9 @@ class _Lane:
         self.seen_at = 0.0
         self.in_lockstep = False
 
-    def put(self, sample: Sample) -> None:
+    def put(self, sample: Sample, position: Position) -> None:
         self.seen_at = time.monotonic()
-        self._pending.append(self._thread.submit(self._handle, sample))
+        self._pending.append(self._thread.submit(self._handle, sample, position))
         self.collect(leave=LANE_DEPTH)
 
     def collect(self, leave: int = LANE_DEPTH) -> None:
@@ -139,6 +151,7 @@ class _Lane:
             self.collect(leave=0)
             self._end_session()
             for name, publisher in self._publishers.items() if unpublish else ():
+                self._bookmarks.forget(name)
                 with suppress(Error):
                     if missed := self._missed - self._told[name]:
                         publisher.skip(missed)
@@ -158,11 +171,26 @@ class _Lane:
                 assert result.source
                 self._publish(result.source, result)
 
-    def _handle(self, sample: Sample) -> None:
+    def _goes_on_with(self, sample: Sample, position: Position) -> bool:
+        """Takes over from the job's last run. False for video that has come again to be decoded."""
+        resume = (self._bookmarks.resume or {}).get(sample.channel)
+        if not resume or resume.epoch != position.epoch:
+            return True
+        if position.counter < resume.counter and not sample.info.latched:
+            return False
+        for mark in list(self._bookmarks.left.values()):
+            if (mark.source, mark.source_epoch) == (sample.channel, resume.epoch):
+                self._told[mark.name] = min(mark.source_counter - resume.counter, sample.missed)
+        return True
+
+    def _handle(self, sample: Sample, position: Position) -> None:
+        if not (self._source or self._goes_on_with(sample, position)):
+            return
         if sample.info is not self._source:
             # Another publisher: nothing that the last one sent applies any more.
             self._end_session()
             self._source = sample.info
+        self._recent.appendleft((sample.sequence, sample.time_ns, position))
         self._missed += sample.missed
         after_gap, self._after_gap = self._after_gap or sample.missed > 0, False
         sample = sample._replace(missed=self._missed) if self._missed else sample
@@ -186,22 +214,41 @@ class _Lane:
             if publisher:
                 with suppress(Error):
                     publisher.close()
-            publisher = self._context.insist(partial(self._context.loop.publisher, channel))
-            self._publishers[channel.name] = publisher
+            left, description = self._bookmarks.left.pop(channel.name, None), fingerprint(channel)
+            same = left and left.description == description
+            start = Position(left.epoch, left.counter) if left and same else None
+            opening = partial(self._context.loop.publisher, channel, start=start)
+            publisher = self._publishers[channel.name] = self._context.insist(opening)
+            place = publisher.epoch, publisher.counter
+            self._marks[channel.name] = Bookmark(channel.name, description, *place, "", 0, 0)
         return publisher
+
+    def _mark(self, output: str, source: Sample, counters: int) -> None:
+        found = (p for *key, p in self._recent if key == [source.sequence, source.time_ns])
+        epoch, counter = next(found, self._recent[0][2])
+        name, description, own_epoch, sent, *_ = self._marks[output]
+        mark = Bookmark(
+            name, description, own_epoch, sent + counters, source.channel, epoch, counter + 1
+        )
+        self._marks[output] = mark
+        self._bookmarks.save(mark)
 
     def _publish(self, sample: Sample, result: Result) -> None:
         context, name = self._context, result.channel.name
         missed, self._told[name] = sample.missed - self._told[name], sample.missed
+        publisher = self._publisher(result.channel)
         send = partial(
-            self._publisher(result.channel).send,
+            publisher.send,
             result.payload,
             sample.time_ns,
             sequence=sample.sequence,
             exposure_ns=sample.exposure_ns,
             flags=derived_flags(sample, result.flags),
-            missed=missed,
         )
+        self._mark(name, sample, missed + 1)
+        if missed:
+            # As a step of the counter, which shows even to a subscriber that loses this sample too.
+            context.insist(partial(publisher.skip, missed))
         context.insist(send)
         output = context.outputs[name]
         if context.job.digest:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sensorloop
+from sensorloop.bus.access import Access
 from sensorloop.bus.endpoint import Endpoint
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop_bus.pool import Pool
@@ -152,7 +153,7 @@ def test_a_forked_child_does_not_release_its_parents_slots(own_bus):
 def test_a_client_cannot_name_a_slot_that_is_not_lent_to_it(own_bus, shared_memory):
     with sensorloop.connect(own_bus.address) as loop:
         loop.publisher("other", encoding="raw").send(frame(1), time_ns=0)
-        link = Endpoint(own_bus.address, shared_memory).publish()
+        link = Endpoint(own_bus.address, shared_memory, Access()).publish()
         opening = {"stream": 1, "channel": {"name": "mine", "encoding": "raw"}}
         batch = {"stream": 1, "time_ns": [0], "slot": {"id": 1, "size": SIZE}}
         link.send(pb.PublishRequest(open=[opening], batches=[batch]))
@@ -162,7 +163,7 @@ def test_a_client_cannot_name_a_slot_that_is_not_lent_to_it(own_bus, shared_memo
 
 
 def test_the_pool_needs_a_ticket_that_works_once_and_cannot_be_resized(own_bus):
-    endpoint = Endpoint(own_bus.address, shared_memory=True)
+    endpoint = Endpoint(own_bus.address, True, Access())
     ticket = endpoint.stub.Attach(pb.AttachRequest())
 
     def descriptors(secret):

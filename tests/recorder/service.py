@@ -3,10 +3,10 @@
 import hashlib
 import os
 import subprocess
-import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+import sensorloop
 from tests.processes import COMMAND, PATIENCE, eventually
 
 KEY = hashlib.sha256(b"for the tests").digest()
@@ -34,10 +34,9 @@ class Service:
         eventually(lambda: "recorder" not in self.bus.listed())
 
     def metrics(self):
-        url = f"http://127.0.0.1:{self.bus.listed()['recorder'].metrics_port}/metrics"
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
-            families = text_string_to_metric_families(page.read().decode())
-            return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+        with sensorloop.connect(self.bus.address) as loop:
+            families = text_string_to_metric_families(loop.monitor.metrics("recorder"))
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
     def __enter__(self):
         self.start()

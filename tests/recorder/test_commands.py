@@ -117,7 +117,7 @@ def test_recover_reports_what_was_lost_and_leaves_its_source(source):
 
 
 def test_doctor_tries_the_disk_leaves_nothing_and_fails_where_it_is_too_slow(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "CHECKS", [c for c in command.CHECKS if c is not kernel.clock])
+    monkeypatch.setattr(command, "CHECKS", command.CHECKS[-7:-1])
     monkeypatch.setattr(disk, "_IN_MEMORY", ())
     findings = reported("doctor --data not/there --seconds 0.05")
     checks = {"free space", "mount", "disk speed", "irqbalance", "isolated CPUs", "PREEMPT_RT"}

@@ -21,12 +21,6 @@ LABELS = {"settings": {"profile": "labels"}}
 GREY = {"encoding": "mono8", "width": 1024, "height": 1024}
 
 
-def restart(up, name, how=signal.SIGKILL):
-    pid = up.listed()[name].pid
-    os.kill(pid, how)
-    eventually(lambda: len(now := up.listed()) == up.services and now[name].pid != pid)
-
-
 def holds(folder, count):
     with contextlib.suppress(sensorloop.NotFoundError):
         return len(list(Recording(folder).samples())) == count
@@ -58,7 +52,7 @@ def test_a_dead_service_is_started_again_and_its_jobs_go_on(cluster, up):
     samples, camera = cluster.subscribe("grey/encoded"), cluster.publisher("grey", **GREY)
     folder = up.data / "recordings" / "through"
     for n, name in enumerate(["encoder", "bus", "recorder", "osi"]):
-        restart(up, name)
+        up.restart(name)
         eventually(lambda: len(cluster.channels().subscribers) == 3)
         camera.send(bytes([n]) * (1 << 20), time_ns=n)
         assert (take(samples, 1)[0].array() == n).all()
@@ -76,7 +70,7 @@ def test_a_replay_goes_on_from_where_its_service_was_stopped(cluster, up):
     samples = cluster.subscribe("ticks")
     cluster.jobs.create({"name": "p", "replay": {"recording": "long.rec"}})
     first = take(samples, 5)
-    restart(up, "replay", signal.SIGTERM)
+    up.restart("replay", signal.SIGTERM)
     assert [sample.sequence for sample in first + take(samples, 145)] == list(range(150))
 
 
@@ -139,7 +133,7 @@ def test_one_address_has_every_services_metrics(cluster, up):
 def test_everything_listens_on_loopback(up):
     processes = [psutil.Process(up.process.pid), *psutil.Process(up.process.pid).children()]
     listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
-    assert len(listening) == 2 * up.services + 1
+    assert len(listening) == up.services + 1
     assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
 
 
@@ -184,12 +178,19 @@ def test_declared_jobs_start_together_and_go_on_like_any_other(tmp_path):
         samples = loop.subscribe("grey")
         first = take(samples, 5)
         assert "afresh: grey/encoded" in loop.jobs.status("p").message
-        restart(up, "replay", signal.SIGTERM)
+        up.restart("replay", signal.SIGTERM)
         assert [sample.sequence for sample in first + take(samples, 195)] == list(range(200))
         assert loop.jobs.stop("r").outputs["grey"].samples == 200
-        restart(up, "recorder")
+        up.restart("recorder")
         assert not loop.jobs.list("recorder")
-    assert "recording 'r' already" in last_line_of_up("--config", up.config, "--data", up.data)
+    with up, sensorloop.connect(up.address) as loop:
+        assert take(loop.subscribe("grey"), 1)[0].sequence == 0
+        assert loop.jobs.stop("r").outputs["grey"].samples
+        assert loop.recordings.describe("r").segments == 2
+        loop.recordings.start("mine")
+        loop.recordings.stop("mine")
+    up.config.write_text("jobs: [{name: mine, record: }]")
+    assert "recording 'mine' already" in last_line_of_up("--config", up.config, "--data", up.data)
 
 
 def test_a_reserved_port_can_be_taken_by_a_server_and_by_nothing_else():

@@ -61,7 +61,7 @@ def test_a_recording_misses_nothing_from_its_creation_to_its_stop(cluster, up):
     assert (report.sealed, report.problems) == (True, [])
     with pytest.raises(sensorloop.ConflictError, match="recording 'all' already"):
         cluster.jobs.create({"name": "all", "record": {}})
-    assert not list((up.data / "jobs" / "recorder").iterdir())
+    assert not list((up.data / "jobs" / "recorder").glob("[!+]*"))
 
 
 @pytest.mark.parametrize("name", ["../out", "/tmp/out", ".hidden", "", "a b", "x" * 129])

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from sensorloop.batch import Batch
+from sensorloop.bus.access import Access
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
 from sensorloop.bus.images import Images
 from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.joining import Join
+from sensorloop.bus.monitor import Monitor
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
@@ -23,7 +25,7 @@ from sensorloop.bus.recordings import Recordings
 from sensorloop.bus.replays import Replays
 from sensorloop.bus.sensing import sense
 from sensorloop.bus.subscription import LatestSubscription, Subscription
-from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES
+from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES, Position
 from sensorloop.channel import Channel, as_patterns
 from sensorloop.errors import InvalidError, LimitError, UnavailableError
 from sensorloop.join import Joiner
@@ -47,19 +49,24 @@ class Connection:
         name: str = "",
         shared_memory: bool = True,
         stall_seconds: float = STALL_SECONDS,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
         job: str = "",
+        access: Access | None = None,
     ) -> None:
         """Connects to `address`: by default $SENSORLOOP_ADDRESS, and then localhost:50051.
 
         `name` is what others' error messages call this program. `stall_seconds` is how long a
-        publisher waits without progress before it raises. `job` is for services.
+        publisher waits without progress before it raises. A `ca_file` turns TLS on, and has the
+        certificates to trust. By default that and the `token` come from $SENSORLOOP_CA_FILE and
+        $SENSORLOOP_TOKEN or $SENSORLOOP_TOKEN_FILE. `job` and `access` are for services.
         """
         if not (isinstance(stall_seconds, int | float) and stall_seconds > 0):
             raise InvalidError(f"stall_seconds is a number above 0, not {stall_seconds!r}")
         stall_seconds = min(stall_seconds, threading.TIMEOUT_MAX / 2)
-        self._endpoint = Endpoint(address, shared_memory)
+        self._endpoint = Endpoint(address, shared_memory, access or Access.of(token, ca_file))
         try:
-            self._endpoint.services()
+            self._endpoint.greet()
         except BaseException:
             self._endpoint.close()
             raise
@@ -67,6 +74,7 @@ class Connection:
         self.jobs = Jobs(self._endpoint)
         self.replays = Replays(self._endpoint, self.jobs)
         self.recordings = Recordings(self._endpoint, self.jobs)
+        self.monitor = Monitor(self._endpoint)
         program = name or job or Path(sys.argv[0]).name or "python"
         self.client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
         self._job, self._stall_seconds = job, stall_seconds
@@ -78,13 +86,21 @@ class Connection:
         # A script that just ends has its last samples flushed all the same.
         atexit.register(self.close)
 
-    def publisher(self, channel: str | Channel, *, live: bool = False, **fields: Any) -> Publisher:
+    def publisher(
+        self,
+        channel: str | Channel,
+        *,
+        live: bool = False,
+        start: Position | None = None,
+        **fields: Any,
+    ) -> Publisher:
         """Takes a channel, given by its name and the fields of `Channel`.
 
         A publisher waits for a lossless subscriber that is full. A `live` one, a sensor that
-        cannot wait, goes on, and that subscriber alone sees a gap.
+        cannot wait, goes on, and that subscriber alone sees a gap. With `start`, a service goes on
+        as a publisher that it was before a restart.
         """
-        return self._shared_outbox().open(Channel.of(channel, **fields), live)
+        return self._shared_outbox().open(Channel.of(channel, **fields), live, start)
 
     def subscribe(
         self,
@@ -150,6 +166,7 @@ class Connection:
         early: bool = False,
         outputs: Sequence[str] = (),
         keep_bytes: int = 0,
+        resume: Mapping[str, Position] | None = None,
     ) -> Receiver:
         """Subscribes to whole batches, as services do; bus.proto explains the options."""
         if not (isinstance(queue_bytes, int | float) and 0 < queue_bytes <= MAX_QUEUE_BYTES):
@@ -165,7 +182,7 @@ class Connection:
             outputs=outputs,
             keep_bytes=keep_bytes,
         )
-        receiver = Receiver(self._endpoint, start, self._flush)
+        receiver = Receiver(self._endpoint, start, self._flush, resume)
         self._receivers.add(receiver)
         return receiver
 

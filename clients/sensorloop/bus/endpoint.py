@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import grpc
 
 from sensorloop.address import host_and_port
+from sensorloop.bus.access import Access
 from sensorloop.bus.link import GrpcLink, Link, LocalLink, Response
-from sensorloop.bus.wire import MAX_MESSAGE_BYTES
-from sensorloop.errors import UnavailableError, error_for
-from sensorloop.services import ADDRESS_VARIABLE, BUS_PORT
+from sensorloop.errors import Error, TlsError, UnavailableError, error_for
+from sensorloop.services import ADDRESS_VARIABLE, BUS_PORT, CA_VARIABLE
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.bus_pb2_grpc import BusServiceStub
 
@@ -22,18 +22,8 @@ CALL_SECONDS = 5.0
 RETRY_SECONDS = 0.05
 # In the trailing metadata of a status that a service gave, and not gRPC itself.
 OWN_ERROR_KEY = "sensorloop-error"
-MESSAGE_OPTIONS = (
-    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-)
-CHANNEL_OPTIONS = (
-    *MESSAGE_OPTIONS,
-    ("grpc.enable_http_proxy", 0),
-    # A restarted bus is found at once, and a new connection inherits no older one's back-off.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 100),
-    ("grpc.use_local_subchannel_pool", 1),
-)
+# Words in gRPC's reports of a connection that was made, and then failed.
+_HUNG_UP = ("socket closed", "reset by peer", "handshak", "ssl", "tls", "verif", "peer name")
 _NO_ANSWER = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.CANCELLED,
@@ -61,18 +51,34 @@ def not_running(service: str) -> str:
 class Endpoint:
     """Opens calls to one bus, locally where that is possible and allowed."""
 
-    def __init__(self, address: str | None, shared_memory: bool) -> None:
+    def __init__(self, address: str | None, shared_memory: bool, access: Access) -> None:
         self.address = address or os.environ.get(ADDRESS_VARIABLE) or f"localhost:{BUS_PORT}"
         self.host, _ = host_and_port(self.address, "the bus's address")
         self.unavailable = f"no bus answers at {self.address}; start one with `sensorloop up`"
         self._shared_memory = shared_memory
-        self._channel = grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
+        self.access = access
+        self._channel = access.channel(self.address)
         self._closed = False
         self.stub = BusServiceStub(self._channel)
 
     def services(self) -> dict[str, pb.Service]:
         response = self._call(self.stub.ListServices, pb.ListServicesRequest())
         return {service.name: service for service in response.services}
+
+    def greet(self) -> None:
+        """The first call, whose failure is most likely a mistake in how TLS is set up."""
+        with self._open():
+            try:
+                self.stub.ListServices(pb.ListServicesRequest(), timeout=CALL_SECONDS)
+            except grpc.RpcError as error:
+                cause = (error.details() or "").lower()
+                if any(word in cause for word in _HUNG_UP):
+                    raise TlsError(self._tls_mismatch(cause)) from None
+                raise
+
+    def hosts(self) -> list[pb.Service]:
+        request = pb.ListServicesRequest(all_hosts=True)
+        return list(self._call(self.stub.ListServices, request).services)
 
     def channels(self) -> pb.ListChannelsResponse:
         return self._call(self.stub.ListChannels, pb.ListChannelsRequest())
@@ -86,7 +92,7 @@ class Endpoint:
     def dial(self, name: str) -> grpc.Channel:
         if not (service := self.services().get(name)):
             raise UnavailableError(not_running(name))
-        return grpc.insecure_channel(f"{self.host}:{service.port}", CHANNEL_OPTIONS)
+        return self.access.channel(f"{self.host}:{service.port}")
 
     def publish(self) -> Link[pb.PublishResponse]:
         return self._link(self.stub.Publish, pb.PublishResponse)
@@ -97,6 +103,15 @@ class Endpoint:
     def close(self) -> None:
         self._closed = True
         self._channel.close()
+
+    def _tls_mismatch(self, cause: str) -> str:
+        if not self.access.authorities:
+            return f"{self.address} has hung up; if it uses TLS, set ${CA_VARIABLE}"
+        if "hostname" in cause or "peer name" in cause:
+            return f"the certificate of {self.address} does not name {self.host}"
+        if "verif" in cause:
+            return f"the certificate of {self.address} has expired, or is not from the trusted CA"
+        return f"{self.address} has hung up; if it uses no TLS, unset ${CA_VARIABLE}"
 
     def _call(self, method: "grpc.UnaryUnaryMultiCallable[Any, T]", request: Any) -> T:
         with self._open():
@@ -128,6 +143,7 @@ class Endpoint:
 def retry(attempt: Callable[[], T], given_up: threading.Event) -> T | None:
     """The result of `attempt` once the bus is back, or None if `given_up` is set before."""
     while not given_up.wait(RETRY_SECONDS):
-        with suppress(UnavailableError):
+        # A bus that refuses the token or is full may well be started once more.
+        with suppress(Error):
             return attempt()
     return None

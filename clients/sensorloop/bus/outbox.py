@@ -48,9 +48,9 @@ class Outbox(Sink):
         self._link: Link[PublishResponse] | None = endpoint.publish()
         threading.Thread(target=self._run, name="sensorloop-publish", daemon=True).start()
 
-    def open(self, channel: Channel, live: bool) -> Publisher:
+    def open(self, channel: Channel, live: bool, start: wire.Position | None) -> Publisher:
         with self.lock:
-            publisher = Publisher(channel, self, next(self._streams), live)
+            publisher = Publisher(channel, self, next(self._streams), live, start)
             self._publishers[publisher.stream] = publisher
             self._send(PublishRequest(open=[self._opening(publisher)]))
             try:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sensorloop.batch import Batch
-from sensorloop.bus.wire import WINDOW_BYTES
+from sensorloop.bus.wire import WINDOW_BYTES, Position
 from sensorloop.channel import Channel
 from sensorloop.sender import LARGE_BYTES, Sender, cost
 
@@ -22,13 +22,14 @@ class Publisher(Sender):
     It keeps what it has sent until the bus acknowledges it, to send it again after a reconnect.
     """
 
-    def __init__(self, channel: Channel, outbox: "Outbox", stream: int, live: bool) -> None:
+    def __init__(
+        self, channel: Channel, outbox: "Outbox", stream: int, live: bool, start: Position | None
+    ) -> None:
         super().__init__(channel, outbox, WINDOW_BYTES)
         self._outbox = outbox
         self.stream = stream
         self.live = live
-        self.epoch = secrets.randbits(64) | 1
-        self.counter = 0
+        self.epoch, self.counter = start or (secrets.randbits(64) | 1, 0)
         self.accepted = False
         self.blocked_by = ""
         self.progress_at = 0.0

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from sensorloop.bus import wire
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint, retry
 from sensorloop.bus.lateness import Lateness
 from sensorloop.bus.link import TICK_SECONDS, Link
+from sensorloop.bus.wire import Position
 from sensorloop.channel import Channel
 from sensorloop.errors import UnavailableError, error_for
 from sensorloop.sender import cost
@@ -25,7 +26,7 @@ SIGN_OFF_SECONDS = 0.5
 
 
 @dataclass
-class _Position:
+class _Progress:
     """How far one publisher's samples have come."""
 
     channel: Channel
@@ -44,9 +45,20 @@ class Receiver:
     _unreported_bytes: int
 
     def __init__(
-        self, endpoint: Endpoint, start: SubscribeRequest.Start, flush: Callable[[], None]
+        self,
+        endpoint: Endpoint,
+        start: SubscribeRequest.Start,
+        flush: Callable[[], None],
+        resume: Mapping[str, Position] | None,
     ) -> None:
-        """`flush` returns when the bus has what the caller's connection has published."""
+        """`flush` returns when the bus has what the caller's connection has published.
+
+        `resume` is how far an earlier subscription had come, by channel. What lies between counts
+        as lost, and what the bus has kept from before comes again.
+        """
+        self.origins: list[Position] = []
+        """Of the first sample of each batch that was received last."""
+        self._resume = dict(resume or {})
         self.missed: Counter[str] = Counter()
         """How many samples have been lost, by channel."""
         self._doubted: set[tuple[str, int]] = set()
@@ -62,10 +74,10 @@ class Receiver:
         self._endpoint, self._start, self._flush = endpoint, start, flush
         # A signal handler can close a subscription whose thread holds them.
         self._sending, self._summing = threading.RLock(), threading.RLock()
-        self._positions: dict[str, _Position] = {}
+        self._positions: dict[str, _Progress] = {}
         self._next_links: queue.SimpleQueue[Link[SubscribeResponse] | None] = queue.SimpleQueue()
         self._link: Link[SubscribeResponse] | None = None
-        self._reconnected = False
+        self._reconnected = resume is not None
         self._signing_off: threading.Thread | None = None
         link = self._subscribe()
         room = min(start.queue_bytes, link.lease.pool_bytes / 4 if link.lease else math.inf)
@@ -94,6 +106,13 @@ class Receiver:
         """The channels that have been announced."""
         return [position.channel for position in list(self._positions.values())]
 
+    def positions(self, with_gaps: bool = False) -> dict[str, Position]:
+        """How far each channel has been given out, and `with_gaps` the losses after that."""
+        return self._resume | {
+            name: Position(p.epoch, p.counter - (0 if with_gaps else p.missed))
+            for name, p in self._positions.items()
+        }
+
     def trailing_gaps(self) -> list[tuple[Channel, int]]:
         """The losses that no sample has followed yet."""
         return [(p.channel, p.missed) for p in self._positions.values() if p.missed]
@@ -106,6 +125,7 @@ class Receiver:
         if first := self._first:
             self._first = []
             return first
+        self.origins = []
         if self.closed.is_set():
             return None
         if not (link := self._link):
@@ -172,7 +192,7 @@ class Receiver:
     def _adopt(self, link: Link[SubscribeResponse] | None) -> None:
         with self._sending:
             self._link = link
-            self._streams: dict[int, _Position] = {}
+            self._streams: dict[int, _Progress] = {}
             self._received = self._finished = self._reported = self._unreported_bytes = 0
 
     def _finish(self) -> None:
@@ -247,6 +267,7 @@ class Receiver:
                 batch.rows[0, MISSED] += position.missed
             position.counter, position.missed = message.counter + count, 0
             batches.append(batch)
+            self.origins.append(Position(position.epoch, message.counter + repeats))
         return batches
 
     def _announce(self, announcement: SubscribeResponse.Announcement) -> None:
@@ -256,12 +277,15 @@ class Receiver:
         if known is None or known.epoch != announcement.epoch:
             # A publisher that began while we were away began at 0.
             counter = 0 if self._reconnected else announcement.counter
+            if before := self._resume.pop(name, None):
+                same = before.epoch == announcement.epoch
+                counter = min(before.counter, announcement.counter) if same else 0
             channel = Channel.from_proto(announcement.channel)
-            known = _Position(channel, announcement.epoch, counter, known.missed if known else 0)
+            known = _Progress(channel, announcement.epoch, counter, known.missed if known else 0)
         self._positions[name] = self._streams[announcement.stream] = known
         self._advance(known, announcement.counter)
 
-    def _advance(self, position: _Position, counter: int) -> None:
+    def _advance(self, position: _Progress, counter: int) -> None:
         if (lost := counter - position.counter) > 0:
             position.counter = counter
             position.missed += lost

@@ -40,11 +40,30 @@ class Recordings:
         job = parse(settings, pb.RecordJob(), f"the recording {name!r}")
         return RemoteWriter(self._endpoint, _checked(name), job)
 
-    def list(self, tags: Mapping[str, str] | None = None) -> list[pb.RecordingInfo]:
-        """Those that have the `tags`, oldest first. An empty value stands for any."""
-        request = parse({"tags": tags}, pb.ListRecordingsRequest(), "tags")
+    def list(
+        self,
+        tags: Mapping[str, str] | None = None,
+        *,
+        channels: str | Iterable[str] = (),
+        since_ns: int | None = None,
+        until_ns: int | None = None,
+        all_hosts: bool = False,
+    ) -> list[pb.RecordingInfo]:
+        """Oldest first: those with the `tags`, and a channel for each pattern, in a span of time.
+
+        An empty value of a tag stands for any. Times are the host's, since 1970.
+        """
+        patterns = [channels] if isinstance(channels, str) else [*channels]
+        query = {"tags": tags, "channels": patterns, "since_ns": since_ns, "until_ns": until_ns}
+        request = parse(query | {"all_hosts": all_hosts}, pb.ListRecordingsRequest(), "the search")
         with self._stub() as stub:
             return list(stub.ListRecordings(request, timeout=SLOW_CALL_SECONDS).recordings)
+
+    def rebuild_catalog(self) -> int:
+        """Makes this host's part of the catalog anew from its files. Returns how many there are."""
+        with self._stub() as stub:
+            request = pb.RebuildCatalogRequest()
+            return stub.RebuildCatalog(request, timeout=SLOW_CALL_SECONDS).recordings
 
     def describe(self, name: str) -> pb.RecordingInfo:
         request = pb.DescribeRecordingRequest(name=_checked(name))

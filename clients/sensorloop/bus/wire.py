@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
@@ -38,6 +38,13 @@ _COLUMN_INDICES = {
 }
 _COLUMN_TAGS = [bytes([number << 3 | 2]) for number in _COLUMN_INDICES]
 _BUFFER_BYTES = 256 << 10
+
+
+class Position(NamedTuple):
+    """A place in one publisher's samples."""
+
+    epoch: int
+    counter: int
 
 
 def fill(message: SampleBatch, batch: Batch) -> None:

@@ -82,6 +82,19 @@ class Content:
                 self._waiting_bytes += track.add(new, file)
             self.count += len(batch.rows)
 
+    def carry(self, batch: Batch, position: int) -> None:
+        """Goes on from an earlier writer's samples, of which the packed `batch` repeats some."""
+        file = self._files.current
+        file.out.reserve(self._waiting_bytes + len(batch.data) + batch.rows.nbytes)
+        self._inherited.pop(batch.channel.name, None)
+        if len(batch.rows):
+            self._give_arrivals([batch])
+            self._read_clock(batch)
+        self.track(batch.channel).carry(batch, position, file)
+
+    def next_position(self, name: str) -> int:
+        return self._tracks[name].next_position
+
     def gap(self, channel: Channel | None, count: int) -> None:
         time_ns = self.track(channel).last_time_ns if channel else time.time_ns()
         self._files.current.gap(channel, count, time_ns)

@@ -13,6 +13,7 @@ from sensorloop.rec import annotations
 from sensorloop.rec.copied import sync_source_of
 from sensorloop.rec.format import Feature, Type
 from sensorloop.rec.recording import Recording
+from sensorloop.rec.segment import Segment
 from sensorloop.rec.selection import clamped
 from sensorloop.v1 import recorder_pb2 as pb
 
@@ -30,6 +31,8 @@ def describe(recording: Recording, details: bool = True) -> pb.RecordingInfo:
     info = pb.RecordingInfo(
         name=recording.path.name.encode(errors="replace").decode(),
         start_time_ns=headers[0].start_time_ns if headers else 0,
+        end_time_ns=clamped(_end_ns(recording, recorded[-1], start_ns, end_ns)),
+        channel_names=recording.channels,
         first_ns=clamped(start_ns),
         seconds=(end_ns - start_ns) / 1e9,
         size=sum(segment.size for segment in segments),
@@ -53,6 +56,13 @@ def describe(recording: Recording, details: bool = True) -> pb.RecordingInfo:
             info.channels.add(**vars(c) | {"channel": c.channel.to_proto()})
         _add_annotations(info, recording)
     return info
+
+
+def _end_ns(recording: Recording, last: Segment, first_ns: int, last_ns: int) -> int:
+    """A channel's clock may have run at any speed, or begun anew after a restart."""
+    if not (last.header and recording.headers):
+        return 0
+    return max(last.header.start_time_ns, recording.headers[0].start_time_ns + last_ns - first_ns)
 
 
 def _add_annotations(info: pb.RecordingInfo, recording: Recording) -> None:

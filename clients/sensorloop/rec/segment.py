@@ -118,6 +118,12 @@ class Segment:
     def latched(self) -> Iterator[Batch]:
         """A copy of each latched channel's last sample."""
         numbers = [n for n, c in self.channels.items() if c.latched and c.encoding not in VIDEO]
+        return self.last_samples(numbers)
+
+    def last_samples(self, numbers: list[int]) -> Iterator[Batch]:
+        """A copy of the last sample of each of those channels, in the order of the file."""
+        if not numbers:
+            return
         found = self.entries(lambda e: (e["type"] == Type.SAMPLES) & np.isin(e["channel"], numbers))
         for offset in sorted(dict(found[["channel", "offset"]].tolist()).values()):
             last = self.batch(offset).take(slice(-1, None)).repacked()

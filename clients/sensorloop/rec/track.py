@@ -70,11 +70,20 @@ class Track:
         first = batch.take(slice(1)).repacked()
         if _identity(first) != _identity(earlier):
             return batch
-        first.rows[0, POSITION] = position = earlier.rows.item(POSITION)
-        self._position, self.last_time_ns = position + 1, first.rows.item(TIME)
-        self._remember(first)
-        file.samples(first, carried=True)
+        self.carry(first, earlier.rows.item(POSITION), file)
         return batch.take(slice(1, None)).repacked()
+
+    def carry(self, batch: Batch, position: int, file: FileBuilder) -> None:
+        """Repeats a packed batch that an earlier writer has stored from `position` on."""
+        self._position = position + len(batch.rows)
+        if len(batch.rows):
+            batch.rows[0, POSITION], self.last_time_ns = position, batch.rows.item(-1, TIME)
+            self._remember(batch)
+            file.samples(batch, carried=True)
+
+    @property
+    def next_position(self) -> int:
+        return self._position + len(self._waiting.rows) // (8 * COLUMNS)
 
     def write_waiting(self, file: FileBuilder) -> None:
         if self._waiting:

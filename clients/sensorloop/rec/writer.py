@@ -176,6 +176,17 @@ class Writer(Sink):
         """Stores batches that arrived together, with their own sequence numbers and times."""
         self._do(partial(self._store, [batch.repacked() for batch in batches]))
 
+    def carry(self, batch: Batch, number: int) -> None:
+        """Repeats samples, perhaps none, that the segment before has from position `number` on.
+
+        It comes before the channel's new samples, which then follow those without a break.
+        """
+        self._do(partial(self._content.carry, batch.repacked(), number))
+
+    def next_number(self, channel: str) -> int:
+        """The position that the channel's next sample will have."""
+        return self._do(partial(self._content.next_position, channel))
+
     def gap(self, channel: Channel, count: int) -> None:
         """Notes that `count` samples were lost after the channel's last one."""
         self._do(partial(self._content.gap, channel, count))

@@ -753,7 +753,7 @@ class Service(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
-    METRICS_PORT_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     DATA_FOLDER_FIELD_NUMBER: _builtins.int
@@ -761,8 +761,8 @@ class Service(_message.Message):
     """bus, encoder, osi, recorder or replay."""
     port: _builtins.int
     """Its gRPC port on the bus's host."""
-    metrics_port: _builtins.int
-    """Its Prometheus port on the bus's host."""
+    host: _builtins.str
+    """The name of its host and its bus's port, as HOST:PORT."""
     pid: _builtins.int
     """Its process id."""
     version: _builtins.str
@@ -774,14 +774,14 @@ class Service(_message.Message):
         *,
         name: _builtins.str = ...,
         port: _builtins.int = ...,
-        metrics_port: _builtins.int = ...,
+        host: _builtins.str = ...,
         pid: _builtins.int = ...,
         version: _builtins.str = ...,
         data_folder: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_folder", b"data_folder", "metrics_port", b"metrics_port", "name", b"name", "pid", b"pid", "port", b"port", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_folder", b"data_folder", "host", b"host", "name", b"name", "pid", b"pid", "port", b"port", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -830,16 +830,21 @@ Global___RegisterResponse: _TypeAlias = RegisterResponse  # noqa: Y015
 
 @_typing.final
 class ListServicesRequest(_message.Message):
-    """Takes no arguments."""
+    """Asks for the services."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    ALL_HOSTS_FIELD_NUMBER: _builtins.int
+    all_hosts: _builtins.bool
+    """True for those of every host that holds a lease in this one's Redis."""
     def __init__(
         self,
+        *,
+        all_hosts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_hosts", b"all_hosts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -854,7 +859,7 @@ class ListServicesResponse(_message.Message):
     SERVICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def services(self) -> _containers.RepeatedCompositeFieldContainer[Global___Service]:
-        """Sorted by name."""
+        """Sorted by host and name."""
 
     def __init__(
         self,

@@ -520,6 +520,9 @@ class RecordingInfo(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     CLOCK_HEALTH_FIELD_NUMBER: _builtins.int
     FIRST_NS_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    CHANNEL_NAMES_FIELD_NUMBER: _builtins.int
+    END_TIME_NS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name in the data folder."""
     start_time_ns: _builtins.int
@@ -556,6 +559,10 @@ class RecordingInfo(_message.Message):
     """Why it ended early, or why it cannot be read."""
     first_ns: _builtins.int
     """The time of its first sample on its timeline, from which `seconds` count."""
+    host: _builtins.str
+    """In a list: the host that has it, as in Service.host."""
+    end_time_ns: _builtins.int
+    """About when it ended, in ns since 1970: its start and its length, or its last segment's start."""
     @_builtins.property
     def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """As they were last set."""
@@ -579,6 +586,10 @@ class RecordingInfo(_message.Message):
     @_builtins.property
     def clock_health(self) -> Global___ClockHealth:
         """A detail: the latest that was stored."""
+
+    @_builtins.property
+    def channel_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of its channels."""
 
     def __init__(
         self,
@@ -607,10 +618,13 @@ class RecordingInfo(_message.Message):
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
         clock_health: Global___ClockHealth | None = ...,
         first_ns: _builtins.int = ...,
+        host: _builtins.str = ...,
+        channel_names: _abc.Iterable[_builtins.str] | None = ...,
+        end_time_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock_health", b"clock_health"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "attachments", b"attachments", "channels", b"channels", "clock_health", b"clock_health", "closed", b"closed", "compressed", b"compressed", "crashed", b"crashed", "encrypted", b"encrypted", "first_ns", b"first_ns", "interruptions", b"interruptions", "mark_count", b"mark_count", "marks", b"marks", "missed", b"missed", "name", b"name", "problem", b"problem", "samples", b"samples", "sealed", b"sealed", "seals", b"seals", "seconds", b"seconds", "segments", b"segments", "size", b"size", "start_time_ns", b"start_time_ns", "sync_source", b"sync_source", "tags", b"tags"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "attachments", b"attachments", "channel_names", b"channel_names", "channels", b"channels", "clock_health", b"clock_health", "closed", b"closed", "compressed", b"compressed", "crashed", b"crashed", "encrypted", b"encrypted", "end_time_ns", b"end_time_ns", "first_ns", b"first_ns", "host", b"host", "interruptions", b"interruptions", "mark_count", b"mark_count", "marks", b"marks", "missed", b"missed", "name", b"name", "problem", b"problem", "samples", b"samples", "sealed", b"sealed", "seals", b"seals", "seconds", b"seconds", "segments", b"segments", "size", b"size", "start_time_ns", b"start_time_ns", "sync_source", b"sync_source", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -746,22 +760,86 @@ class ListRecordingsRequest(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     TAGS_FIELD_NUMBER: _builtins.int
+    CHANNELS_FIELD_NUMBER: _builtins.int
+    SINCE_NS_FIELD_NUMBER: _builtins.int
+    UNTIL_NS_FIELD_NUMBER: _builtins.int
+    ALL_HOSTS_FIELD_NUMBER: _builtins.int
+    since_ns: _builtins.int
+    """Only those that ended at or after this time, in ns since 1970."""
+    until_ns: _builtins.int
+    """Only those that were started before this time."""
+    all_hosts: _builtins.bool
+    """True to search the recordings of every host in the catalog, which is kept in Redis."""
     @_builtins.property
     def tags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only those that have all these tags. An empty value stands for any."""
+
+    @_builtins.property
+    def channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only those that have a channel for each of these shell patterns."""
 
     def __init__(
         self,
         *,
         tags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        channels: _abc.Iterable[_builtins.str] | None = ...,
+        since_ns: _builtins.int | None = ...,
+        until_ns: _builtins.int | None = ...,
+        all_hosts: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_since_ns", b"_since_ns", "_until_ns", b"_until_ns", "since_ns", b"since_ns", "until_ns", b"until_ns"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since_ns", b"_since_ns", "_until_ns", b"_until_ns", "all_hosts", b"all_hosts", "channels", b"channels", "since_ns", b"since_ns", "tags", b"tags", "until_ns", b"until_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__since_ns: _TypeAlias = _typing.Literal["since_ns"]  # noqa: Y015
+    _WhichOneofArgType__since_ns: _TypeAlias = _typing.Literal["_since_ns", b"_since_ns"]  # noqa: Y015
+    _WhichOneofReturnType__until_ns: _TypeAlias = _typing.Literal["until_ns"]  # noqa: Y015
+    _WhichOneofArgType__until_ns: _TypeAlias = _typing.Literal["_until_ns", b"_until_ns"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__since_ns) -> _WhichOneofReturnType__since_ns | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until_ns) -> _WhichOneofReturnType__until_ns | None: ...
+
+Global___ListRecordingsRequest: _TypeAlias = ListRecordingsRequest  # noqa: Y015
+
+@_typing.final
+class RebuildCatalogRequest(_message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tags", b"tags"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListRecordingsRequest: _TypeAlias = ListRecordingsRequest  # noqa: Y015
+Global___RebuildCatalogRequest: _TypeAlias = RebuildCatalogRequest  # noqa: Y015
+
+@_typing.final
+class RebuildCatalogResponse(_message.Message):
+    """The catalog is up to date."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORDINGS_FIELD_NUMBER: _builtins.int
+    recordings: _builtins.int
+    """How many recordings this host has."""
+    def __init__(
+        self,
+        *,
+        recordings: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recordings", b"recordings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebuildCatalogResponse: _TypeAlias = RebuildCatalogResponse  # noqa: Y015
 
 @_typing.final
 class ListRecordingsResponse(_message.Message):

@@ -46,6 +46,11 @@ class RecorderServiceStub:
                 request_serializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsRequest.SerializeToString,
                 response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsResponse.FromString,
                 _registered_method=True)
+        self.RebuildCatalog = channel.unary_unary(
+                '/sensorloop.v1.RecorderService/RebuildCatalog',
+                request_serializer=sensorloop_dot_v1_dot_recorder__pb2.RebuildCatalogRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_recorder__pb2.RebuildCatalogResponse.FromString,
+                _registered_method=True)
         self.DescribeRecording = channel.unary_unary(
                 '/sensorloop.v1.RecorderService/DescribeRecording',
                 request_serializer=sensorloop_dot_v1_dot_recorder__pb2.DescribeRecordingRequest.SerializeToString,
@@ -91,7 +96,14 @@ class RecorderServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListRecordings(self, request, context):
-        """Lists the recordings, without their details.
+        """Finds recordings, and gives them without their details.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RebuildCatalog(self, request, context):
+        """Reads this host's recordings again, and replaces what Redis says of them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -152,6 +164,11 @@ def add_RecorderServiceServicer_to_server(servicer, server):
                     servicer.ListRecordings,
                     request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsRequest.FromString,
                     response_serializer=sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsResponse.SerializeToString,
+            ),
+            'RebuildCatalog': grpc.unary_unary_rpc_method_handler(
+                    servicer.RebuildCatalog,
+                    request_deserializer=sensorloop_dot_v1_dot_recorder__pb2.RebuildCatalogRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_recorder__pb2.RebuildCatalogResponse.SerializeToString,
             ),
             'DescribeRecording': grpc.unary_unary_rpc_method_handler(
                     servicer.DescribeRecording,
@@ -240,6 +257,33 @@ class RecorderService:
             '/sensorloop.v1.RecorderService/ListRecordings',
             sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsRequest.SerializeToString,
             sensorloop_dot_v1_dot_recorder__pb2.ListRecordingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RebuildCatalog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.RecorderService/RebuildCatalog',
+            sensorloop_dot_v1_dot_recorder__pb2.RebuildCatalogRequest.SerializeToString,
+            sensorloop_dot_v1_dot_recorder__pb2.RebuildCatalogResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,7 +38,9 @@ class RecorderServiceStub:
     Record: _grpc.StreamStreamMultiCallable[_recorder_pb2.RecordRequest, _recorder_pb2.RecordResponse]
     """Records what the caller sends, without the bus."""
     ListRecordings: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.ListRecordingsRequest, _recorder_pb2.ListRecordingsResponse]
-    """Lists the recordings, without their details."""
+    """Finds recordings, and gives them without their details."""
+    RebuildCatalog: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.RebuildCatalogRequest, _recorder_pb2.RebuildCatalogResponse]
+    """Reads this host's recordings again, and replaces what Redis says of them."""
     DescribeRecording: _grpc.UnaryUnaryMultiCallable[_recorder_pb2.DescribeRecordingRequest, _recorder_pb2.DescribeRecordingResponse]
     """Describes a recording, finished or not."""
     DownloadRecording: _grpc.UnaryStreamMultiCallable[_recorder_pb2.DownloadRecordingRequest, _recorder_pb2.DownloadRecordingResponse]
@@ -64,7 +66,9 @@ class RecorderServiceAsyncStub(RecorderServiceStub):
     Record: _aio.StreamStreamMultiCallable[_recorder_pb2.RecordRequest, _recorder_pb2.RecordResponse]  # type: ignore[assignment]
     """Records what the caller sends, without the bus."""
     ListRecordings: _aio.UnaryUnaryMultiCallable[_recorder_pb2.ListRecordingsRequest, _recorder_pb2.ListRecordingsResponse]  # type: ignore[assignment]
-    """Lists the recordings, without their details."""
+    """Finds recordings, and gives them without their details."""
+    RebuildCatalog: _aio.UnaryUnaryMultiCallable[_recorder_pb2.RebuildCatalogRequest, _recorder_pb2.RebuildCatalogResponse]  # type: ignore[assignment]
+    """Reads this host's recordings again, and replaces what Redis says of them."""
     DescribeRecording: _aio.UnaryUnaryMultiCallable[_recorder_pb2.DescribeRecordingRequest, _recorder_pb2.DescribeRecordingResponse]  # type: ignore[assignment]
     """Describes a recording, finished or not."""
     DownloadRecording: _aio.UnaryStreamMultiCallable[_recorder_pb2.DownloadRecordingRequest, _recorder_pb2.DownloadRecordingResponse]  # type: ignore[assignment]
@@ -99,7 +103,15 @@ class RecorderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _recorder_pb2.ListRecordingsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_recorder_pb2.ListRecordingsResponse, _abc.Awaitable[_recorder_pb2.ListRecordingsResponse]]:
-        """Lists the recordings, without their details."""
+        """Finds recordings, and gives them without their details."""
+
+    @_abc_1.abstractmethod
+    def RebuildCatalog(
+        self,
+        request: _recorder_pb2.RebuildCatalogRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_recorder_pb2.RebuildCatalogResponse, _abc.Awaitable[_recorder_pb2.RebuildCatalogResponse]]:
+        """Reads this host's recordings again, and replaces what Redis says of them."""
 
     @_abc_1.abstractmethod
     def DescribeRecording(

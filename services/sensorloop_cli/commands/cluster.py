@@ -6,14 +6,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop.services import HTTP_PORT
+from sensorloop.services import HTTP_PORT, SERVICES
 from sensorloop_cli.commands.options import (
     Address,
+    AllHosts,
     Config,
     Data,
     Force,
     Json,
     Port,
+    is_meant_itself,
 )
 
 app = typer.Typer()
@@ -21,33 +23,82 @@ jobs_app = typer.Typer(help="List, create and stop jobs.", invoke_without_comman
 app.add_typer(jobs_app, name="jobs")
 
 
+HttpPort = Annotated[
+    int | None, Option(help=f"For REST and /metrics; 0 takes any. Default: {HTTP_PORT}.")
+]
+Listen = Annotated[
+    str | None, Option(metavar="IP", help="Default: 127.0.0.1. Any other takes a token.")
+]
+Wait = Annotated[float, Option(min=0, metavar="SECONDS", help="Wait so long for the services.")]
+
+
 @app.command()
 def up(
     config: Config = None,
     port: Port = None,
-    http_port: Annotated[
-        int | None, Option(help=f"For REST and /metrics; 0 takes any. Default: {HTTP_PORT}.")
-    ] = None,
+    http_port: HttpPort = None,
     data: Data = None,
+    listen: Listen = None,
 ) -> None:
     """Run all services as local processes, until Ctrl-C."""
     from sensorloop_cli import serving
 
-    serving.up(config, port, http_port, data)
+    serving.up(config, port=port, http_port=http_port, data=data, listen=listen)
 
 
 @app.command()
 def serve(
-    service: Annotated[str, Argument(help="bus, encoder, osi, recorder or replay.")],
+    service: Annotated[str, Argument(help=f"{', '.join(sorted(SERVICES))} or gateway.")],
     config: Config = None,
     port: Port = None,
+    http_port: HttpPort = None,
     data: Data = None,
+    listen: Listen = None,
     supervised: Annotated[bool, Option("--supervised", hidden=True)] = False,
 ) -> None:
     """Run one service, for a supervisor of your own."""
     from sensorloop_cli import serving
 
-    serving.serve(service, config, port, data, supervised)
+    serving.serve(
+        service, config, supervised, port=port, http_port=http_port, data=data, listen=listen
+    )
+
+
+@app.command()
+def init(
+    data: Annotated[Path, Option(metavar="DIR", help="The folder for recordings and jobs.")],
+    state: Annotated[Path, Option(metavar="DIR", help="The folder for secrets and databases.")],
+    uid: Annotated[int, Option(min=0, max=2**32 - 2, help="Who is to own them.")],
+    gid: Annotated[int, Option(min=0, max=2**32 - 2)],
+    gateway: Annotated[
+        str, Option(metavar="URL", envvar="SENSORLOOP_GATEWAY", help="What Prometheus scrapes.")
+    ] = f"http://127.0.0.1:{HTTP_PORT}",
+    hosts: Annotated[
+        str,
+        Option(
+            metavar="NAME,...",
+            envvar="SENSORLOOP_HOSTS",
+            help="Further names and addresses for the certificate.",
+        ),
+    ] = "",
+) -> None:
+    """Prepare folders, passwords and a certificate. compose.yaml runs this first."""
+    from sensorloop_cli import workstation
+
+    names = hosts.replace(",", " ").split()
+    workstation.init(data, state, workstation.Owner(uid, gid), gateway, names)
+
+
+@app.command()
+def feed(
+    seconds: Annotated[float | None, Option(min=0, help="Stop after this long.")] = None,
+    wait: Wait = 0,
+    address: Address = None,
+) -> None:
+    """Give running services the demo's sensors and jobs, until Ctrl-C."""
+    from sensorloop_cli.demo.feed import feed
+
+    feed(address, seconds, wait)
 
 
 @app.command()
@@ -74,14 +125,28 @@ def demo(
 
 @app.command()
 def status(
-    wait: Annotated[float, Option(min=0, metavar="SECONDS", help="Wait for them this long.")] = 0,
+    services: Annotated[
+        list[str] | None, Argument(metavar="[SERVICE]...", help="Default: all.")
+    ] = None,
+    wait: Wait = 0,
+    watch: Annotated[bool, Option("--watch", help="Show rates and p95, until Ctrl-C.")] = False,
+    all_hosts: AllHosts = False,
     address: Address = None,
     json: Json = False,
 ) -> None:
     """Show the services. Exits 0 once all are ready."""
+    if sum([watch, all_hosts, bool(services or wait)]) > 1:
+        raise typer.BadParameter("--watch and --all-hosts each stand alone")
     from sensorloop_cli import inspection
 
-    inspection.status(address, wait, json)
+    if watch:
+        from sensorloop_cli.watch import watch as show
+
+        show(address, json)
+    elif all_hosts:
+        inspection.all_hosts(address, json)
+    else:
+        inspection.status(address, services or [], wait, json)
 
 
 @app.command()
@@ -94,12 +159,10 @@ def channels(address: Address = None, json: Json = False) -> None:
 
 @jobs_app.callback()
 def jobs(context: typer.Context, address: Address = None, json: Json = False) -> None:
-    if context.invoked_subcommand is None:
+    if is_meant_itself(context):
         from sensorloop_cli import job_commands
 
         job_commands.list_jobs(address, json)
-    elif address or json:
-        raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
 
 
 @jobs_app.command()

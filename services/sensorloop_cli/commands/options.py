@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Context, Option
 
 from sensorloop.services import ADDRESS_VARIABLE, BUS_PORT
 
@@ -25,3 +25,11 @@ Rec = Annotated[
 ]
 Force = Annotated[bool, Option("--force", help="Overwrite files that exist.")]
 Detach = Annotated[bool, Option("--detach", help="Return at once, and leave the job running.")]
+AllHosts = Annotated[bool, Option("--all-hosts", help="Of every host that shares the Redis.")]
+
+
+def is_meant_itself(group: Context) -> bool:
+    """False when one of its commands follows, which would never see the group's options."""
+    if group.invoked_subcommand and any(group.params.values()):
+        raise BadParameter(f"put the options after `{group.invoked_subcommand}`")
+    return not group.invoked_subcommand

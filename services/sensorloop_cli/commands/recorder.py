@@ -1,5 +1,6 @@
 """Commands that make recordings and look after them."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 from sensorloop_cli.commands.options import (
     Address,
+    AllHosts,
     Config,
     Data,
     Detach,
@@ -15,6 +17,7 @@ from sensorloop_cli.commands.options import (
     Json,
     Patterns,
     Rec,
+    is_meant_itself,
 )
 
 app = typer.Typer()
@@ -24,13 +27,26 @@ recordings_app = typer.Typer(
 app.add_typer(recordings_app, name="recordings")
 
 Name = Annotated[str, Argument(metavar="NAME", help="A recording's name.")]
-Out = Annotated[Path, Option("--out", "-o", metavar="OUT.rec", help="The new file.")]
+Out = Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The new file.")]
 Tags = Annotated[list[str] | None, Option("--tag", metavar="NAME[=VALUE]", help="Can be repeated.")]
 KeyFile = Annotated[
     Path | None, Option(metavar="FILE", help="Default: $SENSORLOOP_KEY_FILE, or $SENSORLOOP_KEY.")
 ]
 Compress = Annotated[bool | None, Option(help="Default: as the source.", show_default=False)]
 Encrypt = Annotated[bool | None, Option(help="Default: as the source.", show_default=False)]
+
+
+def _moment_ns(text: str) -> int:
+    try:
+        return round(datetime.fromisoformat(text.strip().upper()).timestamp() * 1e6) * 1000
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("write it as 2027-01-04, or as 2027-01-04T13:30") from None
+
+
+Moment = Annotated[
+    int | None,
+    Option(metavar="TIME", parser=_moment_ns, help="In ISO 8601; local unless it has an offset."),
+]
 
 
 def _pairs(words: list[str] | None) -> dict[str, str]:
@@ -190,14 +206,36 @@ def doctor(
 
 @recordings_app.callback()
 def list_recordings(
-    context: typer.Context, tags: Tags = None, address: Address = None, json: Json = False
+    context: typer.Context,
+    tags: Tags = None,
+    channels: Annotated[
+        list[str] | None, Option("--channel", metavar="PATTERN", help="Can be repeated.")
+    ] = None,
+    since: Moment = None,
+    until: Moment = None,
+    all_hosts: AllHosts = False,
+    address: Address = None,
+    json: Json = False,
 ) -> None:
-    if context.invoked_subcommand is None:
+    if is_meant_itself(context):
         from sensorloop_cli import recorder_calls
 
-        recorder_calls.list_recordings(address, _pairs(tags), json)
-    elif tags or address or json:
-        raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
+        query = {
+            "tags": _pairs(tags),
+            "channels": channels or (),
+            "since_ns": since,
+            "until_ns": until,
+            "all_hosts": all_hosts,
+        }
+        recorder_calls.list_recordings(address, query, json)
+
+
+@recordings_app.command()
+def reindex(address: Address = None) -> None:
+    """Make this host's part of the catalog in Redis anew, from its files."""
+    from sensorloop_cli import recorder_calls
+
+    recorder_calls.reindex(address)
 
 
 @recordings_app.command()
@@ -220,7 +258,7 @@ def stop(name: Name, address: Address = None, json: Json = False) -> None:
 def download(
     name: Name,
     out: Annotated[
-        Path | None, Option("--out", "-o", metavar="DIR", help="Default: ./NAME.")
+        Path | None, Option("--output", "-o", metavar="DIR", help="Default: ./NAME.")
     ] = None,
     force: Force = False,
     address: Address = None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Detach, Json, Patterns
+from sensorloop_cli.commands.options import Address, Detach, Json, Patterns, is_meant_itself
 
 app = typer.Typer()
 replay_app = typer.Typer(help="List and steer replays.", invoke_without_command=True)
@@ -75,12 +75,10 @@ def play(
 
 @replay_app.callback()
 def replay(context: typer.Context, address: Address = None, json: Json = False) -> None:
-    if context.invoked_subcommand is None:
+    if is_meant_itself(context):
         from sensorloop_cli import replay_commands
 
         replay_commands.list_replays(address, json)
-    elif address or json:
-        raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
 
 
 def _control(address: str | None, name: str, json: bool, **fields: Any) -> None:

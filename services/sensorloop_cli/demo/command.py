@@ -48,7 +48,7 @@ def _run(drive: Drive, out: Path, force: bool) -> dict[str, Any]:
         progress("driving and replaying", 2 * drive.seconds) as advance,
     ):
         settings = Settings(port=free_port(), data=scratch, log_level="warning")
-        with Cluster(settings), sensorloop.connect(settings.address, name="demo") as loop:
+        with Cluster(settings), settings.connect(name="demo") as loop:
             live = stages.run_live(loop, source, drive, advance)
             replayed = stages.run_replay(loop, advance)
         segments = segment_paths(recording_folder(settings.data, stages.RECORDING))

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -59,16 +59,22 @@ class Replayed(NamedTuple):
     last: dict[str, Sample]
 
 
+def derivations(cameras: Sequence[str], rig: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The jobs that encode the cameras' pictures and sense the ground truth, by name."""
+    jobs: dict[str, dict[str, Any]] = {"sense": {"sense": {"channel": TRUTH, "rig": rig}}}
+    for profile, picture in ("scene", "image"), ("labels", "labels"), ("depth", "depth"):
+        channels = [f"{camera}/{picture}" for camera in cameras]
+        jobs[profile] = {"encode": {"channels": channels, "settings": {"profile": profile}}}
+    return jobs
+
+
 def run_live(
     loop: Connection, source: Source, drive: Drive, advance: Callable[[float], None]
 ) -> Live:
     """Publishes the drive in real time. Plain pictures are recorded once they are encoded."""
     plain = {name for name, channel in source.channels.items() if channel.sample_bytes}
     rig = {"sensors": SENSORS} | ({} if drive.host_id is None else {"host_id": drive.host_id})
-    work = {
-        profile: {"encode": {"channels": [f"*/{picture}"], "settings": {"profile": profile}}}
-        for profile, picture in (("scene", "image"), ("labels", "labels"), ("depth", "depth"))
-    } | {"sense": {"sense": {"channel": TRUTH, "rig": rig}}}
+    work = derivations(["*"], rig)
     for name, job in work.items():
         loop.jobs.create({"name": name, "digest": True, **job})
     recorded = [ENCODED, f"{TRUTH}/*", *(source.channels.keys() - plain)]

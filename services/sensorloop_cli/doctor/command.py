@@ -1,18 +1,25 @@
 """Runs the checks, and reports."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
 import sensorloop
-from sensorloop.errors import Error, UnavailableError
-from sensorloop_cli.doctor import disk, kernel
+from sensorloop.errors import AccessError, Error, TlsError, UnavailableError
+from sensorloop_cli.doctor import containers, disk, gpu, kernel, services
 from sensorloop_cli.doctor.finding import Check, Finding, Patient
 from sensorloop_cli.output import print_json, printable
 from sensorloop_runtime.config import load_settings
 
 CHECKS: list[Check] = [
+    gpu.driver,
+    gpu.nvenc,
+    containers.docker,
+    services.running,
+    services.ports,
+    services.shared_memory,
+    services.redis,
     disk.free_space,
     disk.mount_options,
     disk.speed,
@@ -31,11 +38,22 @@ def doctor(
     address: str | None,
     as_json: bool,
 ) -> None:
-    if not (config or data):
-        with suppress(UnavailableError, KeyError), sensorloop.connect(address) as loop:
-            data = Path(loop.services()["bus"].data_folder)
+    settings, loop, refusal = load_settings(config, data=data), None, ""
+    try:
+        loop = settings.connect() if config and not address else sensorloop.connect(address)
+    except (AccessError, TlsError) as error:
+        refusal = str(error)
+    except UnavailableError:
+        pass
+    with loop or nullcontext():
+        if loop and not (config or data) and (bus := loop.services().get("bus")):
+            settings = settings.model_copy(update={"data": Path(bus.data_folder)})
+        _report(Patient(settings, seconds, need, loop=loop, refusal=refusal), as_json)
+
+
+def _report(patient: Patient, as_json: bool) -> None:
     findings = []
-    for finding in examine(Patient(load_settings(config, data=data), seconds, need)):
+    for finding in examine(patient):
         findings.append(finding)
         if not as_json:
             print(printable(f"{finding.verdict:8} {finding.check:14} {finding.detail}"), flush=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from sensorloop import Connection
 from sensorloop_runtime.config import Settings
 
 Verdict = Literal["ok", "advice", "problem"]
@@ -17,6 +18,10 @@ class Patient:
     needed_gb_per_s: float | None = None
     root: Path = Path("/")
     """Where /proc and /sys are."""
+    loop: Connection | None = None
+    """The services, if they run."""
+    refusal: str = ""
+    """Why a bus that runs has not let us in."""
 
     def read(self, path: str) -> str:
         """One of the kernel's files; empty where this kernel has none."""

@@ -41,7 +41,7 @@ def sense(setup: Setup, out: Path, views: Path | None, force: bool, as_json: boo
         folders = {path.parent for path in paths}
         drafts = {folder: stack.enter_context(drafted(folder, force)) for folder in folders}
         write = {p: stack.enter_context(write_trace(drafts[p.parent] / p.name)) for p in paths}
-        for name, _, data, view, sighting, _ in _measurements(trace, session, counts):
+        for name, _, data, view, sighting, *_ in _measurements(trace, session, counts):
             if len(counts) == 1:
                 _warn_of_the_axle(sighting.scene.world)
             counts[name] += 1

@@ -1,0 +1,1 @@
+"""How soon data flows again after each service, and Redis, is killed."""
