@@ -3,9 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 STUBS ?= clients
-export PATH := $(CURDIR)/$(BIN):$(PATH)
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/build/tools:$(PATH)
 
-.PHONY: install demo test test-slow test-gpu lint protos check-protos proto-baseline bench
+.PHONY: install demo test test-slow test-gpu lint protos check-protos dashboards check-dashboards proto-baseline bench
 
 install: $(INSTALLED)
 
@@ -30,7 +30,7 @@ test-gpu: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gpu]'
 	$(BIN)/pytest --gpu tests/encoder tests/preprocess/test_cuda.py
 
-lint: $(INSTALLED) check-protos
+lint: $(INSTALLED) check-protos check-dashboards
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -53,6 +53,14 @@ check-protos: $(INSTALLED)
 proto-baseline: $(INSTALLED)
 	$(BIN)/buf build protos --exclude-source-info -o protos/baseline.binpb
 
+dashboards: $(INSTALLED)
+	$(BIN)/python deploy/grafana/dashboards.py deploy/grafana/dashboards
+
+check-dashboards: $(INSTALLED)
+	rm -rf build/dashboards && mkdir -p build/dashboards
+	$(BIN)/python deploy/grafana/dashboards.py build/dashboards
+	diff -r build/dashboards deploy/grafana/dashboards
+
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks bus
 	$(BIN)/python -m benchmarks encoder
@@ -60,3 +68,4 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks preprocess
 	$(BIN)/python -m benchmarks recorder
 	$(BIN)/python -m benchmarks replay
+	$(BIN)/python -m benchmarks recovery
