@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import subprocess
@@ -6,8 +7,9 @@ from pathlib import Path
 
 import yaml
 
+from sensorloop import Recording
 from sensorloop_runtime.config import load_settings
-from tests.processes import eventually, started
+from tests.processes import COMMAND, eventually, program, started
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "clients" / "examples"
@@ -48,7 +50,26 @@ def test_the_readmes_program_runs(cluster, monkeypatch, tmp_path, capsys):
 
 
 def test_the_documented_configuration_starts_its_jobs(cluster, tmp_path):
-    (text,) = code_in("docs/services.md", "yaml")
+    (text,) = code_in("docs/configuration.md", "yaml")
     (tmp_path / "c.yaml").write_text(text)
     started_jobs = [cluster.jobs.create(job) for job in load_settings(tmp_path / "c.yaml").jobs]
     assert [s.job.name for s in started_jobs] == [j["name"] for j in yaml.safe_load(text)["jobs"]]
+
+
+def test_a_client_that_is_not_python_records_a_sample(cluster, up, monkeypatch):
+    program("jq")
+    monkeypatch.setenv("SENSORLOOP_ADDRESS", cluster.address)
+    monkeypatch.setenv("PATH", str(Path(COMMAND).parent), prepend=":")
+    said = subprocess.run(
+        [EXAMPLES / "call_with_buf.sh"], check=True, stdout=subprocess.PIPE
+    ).stdout
+    assert json.loads(said) == {"greeting": {"samples": "1", "payloadBytes": "5"}}
+    with Recording(up.data / "recordings" / "from-buf") as rec:
+        assert [(s.time_ns, bytes(s.payload)) for s in rec.samples()] == [(1000, b"hello")]
+
+
+def test_the_reference_has_every_method():
+    reference = (ROOT / "docs/api.md").read_text()
+    protos = "".join(path.read_text() for path in ROOT.glob("protos/sensorloop/v1/*.proto"))
+    listed = re.findall(r"^\| `(\w+)` \| (?:unary|streams)", reference, re.MULTILINE)
+    assert sorted(listed) == sorted(re.findall(r"rpc (\w+)\(", protos))
