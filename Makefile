@@ -64,6 +64,7 @@ check-dashboards: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks bus
 	$(BIN)/python -m benchmarks encoder
+	$(BIN)/python -m benchmarks formats
 	$(BIN)/python -m benchmarks osi
 	$(BIN)/python -m benchmarks preprocess
 	$(BIN)/python -m benchmarks recorder

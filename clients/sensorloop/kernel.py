@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _ARITHMETIC = {"contract", "arcp"}
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compiles at the first call, and keeps the result on disk. It runs without the GIL.
 
     A kernel fills tables that it is given, since one that it made would have a copy of its type,
@@ -23,7 +23,9 @@ def kernel(function: F) -> F:
     # Numba notices changes to the kernel's own file only, and names what it keeps after the kernel.
     sources = b"".join(Path(name).read_bytes() for name in sorted(_files(function, set())))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_ARITHMETIC)
+    compiler = numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath=_ARITHMETIC, **options
+    )
     return cast(F, compiler(function))
 
 

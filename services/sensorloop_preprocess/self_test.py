@@ -34,6 +34,8 @@ TRIALS: list[Trial] = [
     ("bayer_grbg16", {"demosaic": {"gamma": 2.2}, "hdr": {"exposures": 3, "levels": 2}}),
     ("bgr8", {"hdr": {"exposures": 3, "levels": 0, "align": False}}),
     ("bgr8", {"labels": True, "undistort": {}, "resize": _RESIZE}),
+    ("bgr8", {"white_balance": {"color_matrix": [1.2, -0.2, 0, 0, 1, 0, 0.1, -0.3, 1.2]}}),
+    ("mono16", {"labels": False, "undistort": {}}),
 ]
 
 

@@ -26,7 +26,7 @@ class Binder:
     def kernel(self, loop: Function, formula: Function) -> Function:
         """A copy of `loop`, ready to compile, in which the global `formula` is this one."""
         copy = _copy(loop, formula=self._part(formula))
-        copy.__qualname__ = f"{formula.__name__}_{_VERSION:08x}"
+        copy.__qualname__ = f"{formula.__name__}{loop.__name__}_{_VERSION:08x}"
         return copy
 
     def _part(self, function: Function) -> Any:

@@ -2,10 +2,10 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -23,22 +23,31 @@ from sensorloop_preprocess.kernels.processor import Formula, Pool, Shape, extent
 MIN_BAND_PIXELS = 1 << 16
 MAX_BANDS = min(len(os.sched_getaffinity(0)), 8)
 
-_BINDER = Binder(inlined, vector_access.IN_PLACE_OF)
-_HELPERS = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "preprocess")
+_SCALAR, _VECTOR = Binder(inlined), Binder(inlined, vector_access.IN_PLACE_OF)
+_HELPERS = ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) - 1, 1), "preprocess")
 
-# Each copy of `_rows` has its own.
+# Each copy of a loop has its own.
 formula: Formula = unbound
 
 
-def _rows(top: int, bottom: int, width: int, arguments: tuple[Any, ...]) -> None:
+def _by_lanes(top: int, bottom: int, width: int, arguments: tuple[Any, ...]) -> None:
     for y in range(top, bottom):
         for x in range(0, width, LANES):
+            # A row's last lanes overlap those before, and so nothing has to be masked.
+            formula(y, min(x, width - LANES), *arguments)
+
+
+def _by_pixels(top: int, bottom: int, width: int, arguments: tuple[Any, ...]) -> None:
+    for y in range(top, bottom):
+        for x in range(width):
             formula(y, x, *arguments)
 
 
 @cache
-def compiled(one: Formula) -> Any:
-    return kernel(_BINDER.kernel(_rows, one))
+def compiled(one: Formula, narrow: bool) -> Any:
+    rows = _SCALAR.kernel(_by_pixels, one) if narrow else _VECTOR.kernel(_by_lanes, one)
+    # Numba would count the references to the arrays, at each pixel.
+    return kernel(rows, _nrt=False)
 
 
 class Cpu:
@@ -76,22 +85,35 @@ class Cpu:
         if whole := opencv.INSTEAD_OF.get(formula):
             whole(out, *arguments)
             return out
-        (height, width), rows = extent(out), compiled(formula)
-        given = (out, *map(_as_input, arguments))
+        height, width = extent(out)
+        rows, given = compiled(formula, width < LANES), (out, *map(_as_input, arguments))
         count = min(max(height * width // MIN_BAND_PIXELS, 1), MAX_BANDS)
-        own, *others = pairwise(height * n // count for n in range(count + 1))
-        futures = [_HELPERS.submit(rows, *band, width, given) for band in others]
-        rows(*own, width, given)
-        for band, future in zip(others, futures, strict=True):
-            # The helpers may be busy with other cameras.
-            if future.cancel():
-                rows(*band, width, given)
-            else:
-                future.result()
+        bands = pairwise(height * n // count for n in range(count + 1))
+        _together([partial(rows, top, bottom, width, given) for top, bottom in bands])
         return out
+
+    def run_each(self, formula: Formula, outs: Sequence[Array], pictures: Sequence[Array]) -> None:
+        jobs = [partial(self.run, formula, *pair) for pair in zip(outs, pictures, strict=True)]
+        if outs[0].size >= 3 * MIN_BAND_PIXELS:
+            _together(jobs)
+        else:
+            for job in jobs:
+                job()
 
     def download(self, array: Array) -> NDArray[Any]:
         return read_only(array)
+
+
+def _together(jobs: Sequence[Callable[[], object]]) -> None:
+    futures = [_HELPERS.submit(job) for job in jobs[1:]]
+    jobs[0]()
+    # The helpers may be busy with other cameras.
+    for job, future in zip(jobs[:0:-1], futures[::-1], strict=True):
+        if future.cancel():
+            job()
+    for future in futures:
+        if not future.cancelled():
+            future.result()
 
 
 def _as_input(argument: Any) -> Any:

@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -128,6 +128,10 @@ class Cuda:
         grid = (-(-width // BLOCK[0]), -(-height // BLOCK[1]))
         compiled(formula)[grid, BLOCK, self._stream](height, width, (out, *arguments))
         return out
+
+    def run_each(self, formula: Formula, outs: Sequence[Array], pictures: Sequence[Array]) -> None:
+        for out, picture in zip(outs, pictures, strict=True):
+            self.run(formula, out, picture)
 
     def download(self, array: Array) -> NDArray[Any]:
         pixels = self._pinned.take(tuple(array.shape), array.dtype)

@@ -8,6 +8,7 @@ from numpy import float32
 from sensorloop_preprocess.kernels.pixels import (
     BLACK,
     HALF,
+    MARGIN,
     ONE,
     QUARTER,
     TWO,
@@ -16,27 +17,34 @@ from sensorloop_preprocess.kernels.pixels import (
     Array,
     Colour,
     Value,
+    Whole,
     added,
     alternate,
+    as_value,
+    as_values,
     clamped,
     difference,
     distance,
     dot,
-    exp2,
+    exp2_biased,
     gather,
     gather_block,
     look_up,
+    over_255,
     read,
+    read_anywhere,
     read_flat,
     read_grey,
+    read_shares,
+    read_whole,
     scaled,
     write,
     write_grey,
+    write_whole,
 )
 
 Pictures = tuple[Array, ...]
 
-_LUMA = float32(0.114), float32(0.587), float32(0.299)
 # BT.601 with limited range: the factors for B, G and R, and the offset.
 _Y, _U, _V = (
     tuple(map(float32, row))
@@ -47,7 +55,6 @@ _Y, _U, _V = (
     )
 )
 _BINOMIAL = tuple(float32(n / 16) for n in (1, 4, 6, 4, 1))
-_SHARE_CUBED = float32(1 / 255**3)
 
 
 def demosaic(
@@ -62,10 +69,10 @@ def demosaic(
 ) -> None:
     """Bilinear. With a `curve`, that maps (value - black) * gain to the result."""
     own = read_grey(mosaic, y, x)
-    across = (read_grey(mosaic, y, x - 1) + read_grey(mosaic, y, x + 1)) * HALF
-    upright = (read_grey(mosaic, y - 1, x) + read_grey(mosaic, y + 1, x)) * HALF
-    above = read_grey(mosaic, y - 1, x - 1) + read_grey(mosaic, y - 1, x + 1)
-    diagonal = (above + read_grey(mosaic, y + 1, x - 1) + read_grey(mosaic, y + 1, x + 1)) * QUARTER
+    across = (_raw(mosaic, y, x - 1) + _raw(mosaic, y, x + 1)) * HALF
+    upright = (_raw(mosaic, y - 1, x) + _raw(mosaic, y + 1, x)) * HALF
+    above = _raw(mosaic, y - 1, x - 1) + _raw(mosaic, y - 1, x + 1)
+    diagonal = (above + _raw(mosaic, y + 1, x - 1) + _raw(mosaic, y + 1, x + 1)) * QUARTER
     # Each row has green and one other colour, which is at the even numbers of `phase`.
     blue_row = (y + red_at[0]) & 1
     phase = x + red_at[1] + blue_row
@@ -73,6 +80,10 @@ def demosaic(
     green = _level(alternate(phase, (across + upright) * HALF, own), black, gain, curve)
     absent = _level(alternate(phase, diagonal, upright), black, gain, curve)
     write(out, y, x, (present, green, absent) if blue_row else (absent, green, present))
+
+
+def _raw(mosaic: Array, y: int, x: int) -> Value:
+    return read_anywhere(mosaic, y, x)[0]
 
 
 def _level(value: Value, black: Value, gain: Value, curve: Array) -> Value:
@@ -83,13 +94,19 @@ def _level(value: Value, black: Value, gain: Value, curve: Array) -> Value:
 
 
 def remap(y: int, x: int, out: Array, picture: Array, places: Array, shares: Array) -> None:
-    """Bilinear. In 255ths, `shares` has how far right, how far down, and how much is inside."""
+    """Bilinear: 2x2 pixels, each by its share in 255ths."""
+    write_whole(out, y, x, over_255(_blended(picture, places, shares, y, x)))
+
+
+def remap_deep(y: int, x: int, out: Array, picture: Array, places: Array, shares: Array) -> None:
+    """The same for more than 8 bits."""
+    write(out, y, x, scaled(as_values(_blended(picture, places, shares, y, x)), ONE / WHITE))
+
+
+def _blended(picture: Array, places: Array, shares: Array, y: int, x: int) -> Colour:
     a, b, c, d = gather_block(picture, places, y, x)
-    right, down, inside = read(shares, y, x)
-    left, inside = WHITE - right, inside * _SHARE_CUBED
-    upper, lower = (WHITE - down) * inside, down * inside
-    top = added(scaled(a, left * upper), b, right * upper)
-    write(out, y, x, added(added(top, c, left * lower), d, right * lower))
+    of_a, of_b, of_c, of_d = read_shares(shares, y, x)
+    return added(added(added(scaled(a, of_a), b, of_b), c, of_c), d, of_d)
 
 
 def pick(y: int, x: int, out: Array, picture: Array, places: Array) -> None:
@@ -97,7 +114,7 @@ def pick(y: int, x: int, out: Array, picture: Array, places: Array) -> None:
 
 
 def shift(y: int, x: int, out: Array, picture: Array, by: tuple[int, int]) -> None:
-    write(out, y, x, read(picture, y + by[0], x + by[1]))
+    write(out, y, x, read_anywhere(picture, y + by[0], x + by[1]))
 
 
 def resize(y: int, x: int, out: Array, picture: Array, box: tuple[int, ...], fill: int) -> None:
@@ -108,8 +125,12 @@ def resize(y: int, x: int, out: Array, picture: Array, box: tuple[int, ...], fil
         return
     row, down = _source(y - top, picture.shape[0], height)
     column, right = _source(x - left, picture.shape[1], width)
-    upper = _between(read(picture, row, column), read(picture, row, column + 1), right)
-    lower = _between(read(picture, row + 1, column), read(picture, row + 1, column + 1), right)
+    upper = _between(
+        read_anywhere(picture, row, column), read_anywhere(picture, row, column + 1), right
+    )
+    lower = _between(
+        read_anywhere(picture, row + 1, column), read_anywhere(picture, row + 1, column + 1), right
+    )
     write(out, y, x, _between(upper, lower, down))
 
 
@@ -124,20 +145,25 @@ def _between(a: Colour, b: Colour, share: Value) -> Colour:
 
 
 def temporal(
-    y: int,
-    x: int,
-    out: Array,
-    picture: Array,
-    previous: Array,
-    moved: tuple[int, int],
-    alpha: Value,
-    start: Value,
-    slope: Value,
+    y: int, x: int, out: Array, picture: Array, previous: Array, ramp: tuple[int, int, int]
 ) -> None:
-    """The new frame's share rises from `alpha` where the two are more than `start` apart."""
-    now, before = read(picture, y, x), read(previous, y + moved[0], x + moved[1])
-    share = clamped(distance(now, before) * slope + (alpha - start * slope), alpha, ONE)
-    write(out, y, x, _between(before, now, share))
+    """The new frame has `alpha` 255ths, and `slope` / 128 more for each level past `start`."""
+    alpha, start, slope = ramp
+    now, before = read_whole(picture, y, x), read_whole(previous, y, x)
+    motion = clamped(distance(now, before), start, 2 * start) - start
+    share = min(alpha + (motion * slope >> 7), 255)
+    write_whole(out, y, x, over_255(added(scaled(now, share), before, 255 - share)))
+
+
+def amplify(y: int, x: int, out: Array, picture: Array, gains: tuple[int, int, int]) -> None:
+    """`recolour` for gains alone, which are in 256ths and at most 2."""
+    blue, green, red = read_whole(picture, y, x)
+    colour = _amplified(blue, gains[0]), _amplified(green, gains[1]), _amplified(red, gains[2])
+    write_whole(out, y, x, colour)
+
+
+def _amplified(level: Whole, gain: int) -> Whole:
+    return min(level * (gain >> 8 & 3) + ((level * (gain & 255) + 128) >> 8), 255)
 
 
 def recolour(y: int, x: int, out: Array, picture: Array, matrix: tuple[Colour, ...]) -> None:
@@ -156,7 +182,7 @@ def to_planes(
     offsets: Colour,
 ) -> None:
     """B, G and R go to these `planes` of `out`, with a mirrored margin."""
-    blue, green, red = read(picture, y - margin, x - margin)
+    blue, green, red = read_anywhere(picture, y - margin, x - margin)
     write_grey(out[0, planes[2]], y, x, red * factors[2] + offsets[2])
     write_grey(out[0, planes[1]], y, x, green * factors[1] + offsets[1])
     write_grey(out[0, planes[0]], y, x, blue * factors[0] + offsets[0])
@@ -183,7 +209,8 @@ def bilateral(
         a = _from_planes(planes, index + steps[tap], out)
         b = _from_planes(planes, index - steps[tap], out)
         from_a, from_b = distance(a, centre), distance(b, centre)
-        of_a, of_b = exp2(nearness[tap] - from_a * from_a), exp2(nearness[tap] - from_b * from_b)
+        of_a = exp2_biased(read_flat(nearness, 2 * MARGIN * tap) - from_a * from_a)
+        of_b = exp2_biased(read_flat(nearness, 2 * MARGIN * tap + MARGIN) - from_b * from_b)
         total, weights = added(added(total, a, of_a), b, of_b), weights + (of_a + of_b)
     write(out, y, x, scaled(total, unit / weights))
 
@@ -202,7 +229,7 @@ def reduce(y: int, x: int, out: Array, picture: Array) -> None:
     total = BLACK
     for down in range(5):
         for right in range(5):
-            neighbour = read(picture, 2 * y + down - 2, 2 * x + right - 2)
+            neighbour = read_anywhere(picture, 2 * y + down - 2, 2 * x + right - 2)
             total = added(total, neighbour, _BINOMIAL[down] * _BINOMIAL[right])
     write(out, y, x, total)
 
@@ -213,7 +240,7 @@ def expand(y: int, x: int, out: Array, picture: Array) -> None:
     for down in range(y & 1, 5, 2):
         row = min((y + down - 2) >> 1, picture.shape[0] - 1)
         for right in range(x & 1, 5, 2):
-            neighbour = read(picture, row, min((x + right - 2) >> 1, picture.shape[1] - 1))
+            neighbour = read_anywhere(picture, row, min((x + right - 2) >> 1, picture.shape[1] - 1))
             total = added(total, neighbour, _BINOMIAL[down] * _BINOMIAL[right])
     write(out, y, x, scaled(total, TWO * TWO))
 
@@ -226,34 +253,37 @@ def nv12(y: int, x: int, out: Array, picture: Array) -> None:
     """As in OpenCV, 2x2 pixels have the chroma of the first."""
     height = picture.shape[0]
     if y < height:
-        colour, factors = read(picture, y, x), _Y
+        colour, factors = read_anywhere(picture, y, x), _Y
     else:
-        colour, factors = read(picture, 2 * (y - height), x - (x & 1)), _V if x & 1 else _U
+        colour, factors = read_anywhere(picture, 2 * (y - height), x - (x & 1)), _V if x & 1 else _U
     write_grey(out, y, x, dot(colour, (factors[0], factors[1], factors[2])) + factors[3])
 
 
-def _exposedness(colour: Colour) -> Value:
-    """1 - 2|I - 0.5| in 255ths, and at least one, for a pixel that is white in every exposure."""
-    return max(WHITE - abs(dot(colour, _LUMA) * TWO - WHITE), ONE)
+def _exposedness(colour: Colour) -> Whole:
+    """1 - 2|I - 0.5| in 128ths of 255ths. A pixel that is white in every exposure needs some."""
+    luma = dot(colour, (29, 150, 77))
+    return max(min(luma, 255 * 256 - luma), 128)
 
 
 def fuse(y: int, x: int, out: Array, exposures: Pictures) -> None:
     total, weights = BLACK, ZERO
     for number in range(len(exposures)):
-        colour = read(exposures[number], y, x)
-        weight = _exposedness(colour)
-        total, weights = added(total, colour, weight), weights + weight
+        colour = read_whole(exposures[number], y, x)
+        weight = as_value(_exposedness(colour))
+        total, weights = added(total, as_values(colour), weight), weights + weight
     write(out, y, x, scaled(total, ONE / weights))
 
 
 def weigh(y: int, x: int, out: Array, exposures: Pictures) -> None:
     """A plane for each exposure, with its share in 255ths."""
-    weights = ZERO
+    weights = 0
     for number in range(len(exposures)):
-        weights = weights + _exposedness(read(exposures[number], y, x))
-    factor = WHITE / weights
+        weight = (_exposedness(read_whole(exposures[number], y, x)) + 64) >> 7
+        write_whole(out[0, number], y, x, (weight, weight, weight))
+        weights = weights + weight
+    factor = WHITE / as_value(weights)
     for number in range(len(exposures)):
-        write_grey(out[0, number], y, x, _exposedness(read(exposures[number], y, x)) * factor)
+        write_grey(out[0, number], y, x, read_grey(out[0, number], y, x) * factor)
 
 
 def fuse_coarsest(y: int, x: int, out: Array, levels: Pictures, shares: Pictures) -> None:

@@ -1,11 +1,11 @@
-"""A Numba type for the numbers of several pixels side by side, and its arithmetic.
+"""Numba types for the numbers of several pixels side by side, and their arithmetic.
 
 Left to itself, LLVM vectorises no loop over pixels that gathers, or that has a loop over neighbours
-inside. With this type every formula is vector code, for whichever vector unit the CPU has.
+inside. With these types every formula is vector code, for whichever vector unit the CPU has.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -23,18 +23,27 @@ Code: TypeAlias = Any
 LANES = MARGIN
 WORD = ir.IntType(32)
 FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(WORD, LANES)
+SHORTS = ir.VectorType(ir.IntType(16), LANES)
 
 
 class Lanes(types.Type):
-    """`LANES` float32 numbers. A plain number stands for as many copies of itself."""
+    """`LANES` numbers. A plain number stands for as many copies of itself."""
+
+    def __init__(self, number: types.Type, layout: Any) -> None:
+        super().__init__(f"Lanes({number})")
+        self.number, self.layout = number, layout
 
     def can_convert_from(self, _: Any, other: types.Type) -> Conversion | None:
-        return Conversion.safe if isinstance(other, types.Number) else None
+        fits = isinstance(other, types.Number | Lanes) and (self == VALUE or _is_whole(other))
+        return Conversion.safe if fits else None
 
 
-VALUE = Lanes("Lanes")
-COLOUR = types.UniTuple(VALUE, 3)
-register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+VALUE, WHOLE = Lanes(types.float32, FLOATS), Lanes(types.uint16, SHORTS)
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.layout))
+
+
+def _is_whole(kind: types.Type) -> bool:
+    return kind == WHOLE or isinstance(kind, types.Integer)
 
 
 def vector(builder: Builder, values: Sequence[Code]) -> Code:
@@ -57,41 +66,55 @@ def call(builder: Builder, name: str, result: Any, *values: Code) -> Code:
     return builder.call(function, values)
 
 
-def _from_number(context: Any, builder: Builder, kind: Any, _: Any, value: Code) -> Code:
-    return vector(builder, [context.cast(builder, value, kind, types.float32)] * LANES)
+def as_floats(builder: Builder, unsigned: Code) -> Code:
+    """By placing them in the low bits of 2^23. On many cores, converting takes twice as long."""
+    biased = builder.or_(builder.zext(unsigned, WORDS), WORDS(0x4B000000))
+    return builder.fsub(builder.bitcast(biased, FLOATS), FLOATS(2.0**23))
 
 
-def _instruction(name: str) -> Callable[..., Code]:
-    return lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"])
+def _cast(context: Any, builder: Builder, kind: Any, to: Lanes, value: Code) -> Code:
+    if kind == WHOLE:
+        return as_floats(builder, value)
+    return vector(builder, [context.cast(builder, value, kind, to.number)] * LANES)
 
 
-def _function(name: str) -> Callable[..., Code]:
-    return lambda builder, *values: call(builder, f"{name}.v{LANES}f32", FLOATS, *values)
+def _emit(builder: Builder, name: str, values: Sequence[Code]) -> Code:
+    kind = values[0].type
+    if name.startswith("llvm."):
+        values = [*values, cgutils.false_bit] if name == "llvm.abs" else values
+        suffix = "f32" if kind == FLOATS else "i16"
+        return call(builder, f"{name.removeprefix('llvm.')}.v{LANES}{suffix}", kind, *values)
+    return getattr(builder, name)(*values, flags=["contract"] if kind == FLOATS else [])
 
 
-def _define(function: Any, count: int, emit: Callable[..., Code]) -> None:
+def _define(function: Any, count: int, on_floats: str, on_wholes: str) -> None:
     """Teaches Numba `function` for `count` arguments, of which at least one is `Lanes`."""
 
     def result(*kinds: Any) -> Any:
-        return VALUE if VALUE in kinds else None
+        if not any(isinstance(kind, Lanes) for kind in kinds):
+            return None
+        whole = all(map(_is_whole, kinds))
+        return WHOLE if whole and on_wholes else VALUE if on_floats else None
 
     def lower(context: Any, builder: Builder, signature: Any, values: Sequence[Code]) -> Code:
-        given = zip(values, signature.args, strict=True)
-        return emit(builder, *(context.cast(builder, *pair, VALUE) for pair in given))
+        kind, given = signature.return_type, zip(values, signature.args, strict=True)
+        arguments = [context.cast(builder, *pair, kind) for pair in given]
+        return _emit(builder, on_wholes if kind == WHOLE else on_floats, arguments)
 
-    type_callable(function)(
-        lambda _: (lambda a: result(a)) if count == 1 else lambda a, b: result(a, b)
-    )
+    typer = (lambda a: result(a)) if count == 1 else lambda a, b: result(a, b)
+    type_callable(function)(lambda _: typer)
     for kinds in product((Lanes, types.Number), repeat=count):
         if Lanes in kinds:
             lower_builtin(function, *kinds)(lower)
 
 
-lower_cast(types.Number, Lanes)(_from_number)
-_define(operator.add, 2, _instruction("fadd"))
-_define(operator.sub, 2, _instruction("fsub"))
-_define(operator.mul, 2, _instruction("fmul"))
-_define(operator.truediv, 2, _instruction("fdiv"))
-_define(min, 2, _function("minnum"))
-_define(max, 2, _function("maxnum"))
-_define(abs, 1, _function("fabs"))
+lower_cast(types.Number, Lanes)(_cast)
+lower_cast(Lanes, Lanes)(_cast)
+_define(operator.add, 2, "fadd", "add")
+_define(operator.sub, 2, "fsub", "sub")
+_define(operator.mul, 2, "fmul", "mul")
+_define(operator.truediv, 2, "fdiv", "")
+_define(operator.rshift, 2, "", "lshr")
+_define(min, 2, "llvm.minnum", "llvm.umin")
+_define(max, 2, "llvm.maxnum", "llvm.umax")
+_define(abs, 1, "llvm.fabs", "llvm.abs")

@@ -5,7 +5,7 @@ a thread for each pixel. On a CPU, vector_access.py takes the place of the funct
 memory, and a `Value` is the numbers of several pixels side by side. So a formula never branches on
 a `Value`, and does no more to `x` than add a whole number.
 
-All arithmetic is float32. Numba widens it at the first Python number, hence the constants.
+A `Value` is float32. Numba widens it at the first Python number, hence the constants.
 """
 
 import math
@@ -17,6 +17,8 @@ Array: TypeAlias = Any
 """C-contiguous, on the processor. A picture is (height, width, 3) BGR or (height, width) grey, and
 planes are (1, count, height, width)."""
 Value: TypeAlias = Any
+Whole: TypeAlias = Any
+"""From 0 to 65535, or a difference that goes into `abs`. A CPU works on twice as many at once."""
 Colour: TypeAlias = tuple[Value, Value, Value]
 
 ZERO, QUARTER, HALF, ONE, TWO, WHITE = map(float32, (0, 0.25, 0.5, 1, 2, 255))
@@ -25,7 +27,9 @@ OUTSIDE = -1
 """In a table of places, which are row * width + column: no pixel."""
 MARGIN = 8
 """How many numbers a CPU reads at once."""
-_LN_2 = float32(math.log(2))
+EXP2_BIAS = 127 - 0.0437
+"""It lets a CPU take the sum for a float's exponent."""
+_BIAS, _LN_2 = float32(EXP2_BIAS), float32(math.log(2))
 
 
 def mirrored(index: int, size: int) -> int:
@@ -34,31 +38,47 @@ def mirrored(index: int, size: int) -> int:
 
 
 def read(picture: Array, y: int, x: int) -> Colour:
-    """The picture is mirrored at its borders. Grey comes three times."""
-    return _at(
-        picture, mirrored(y, picture.shape[0]) * picture.shape[1] + mirrored(x, picture.shape[1])
-    )
+    """From a picture of the size of `out`, at the formula's own place. Grey comes three times."""
+    return as_values(_at(picture, y * picture.shape[1] + x))
+
+
+def read_whole(picture: Array, y: int, x: int) -> Colour:
+    """The same as `Whole` numbers, from uint8."""
+    blue, green, red = _at(picture, y * picture.shape[1] + x)
+    return int32(blue), int32(green), int32(red)
+
+
+def read_anywhere(picture: Array, y: int, x: int) -> Colour:
+    """The picture is mirrored at its borders."""
+    return read(picture, mirrored(y, picture.shape[0]), mirrored(x, picture.shape[1]))
+
+
+def read_shares(table: Array, y: int, x: int) -> tuple[Whole, ...]:
+    """The four bytes of a uint32, lowest first."""
+    word = table[y, x]
+    return int32(word & 255), int32(word >> 8 & 255), int32(word >> 16 & 255), int32(word >> 24)
 
 
 def gather(picture: Array, places: Array, y: int, x: int) -> Colour:
     """The pixel that a table names, or black."""
-    return BLACK if places[y, x] == OUTSIDE else _at(picture, places[y, x])
+    return BLACK if places[y, x] == OUTSIDE else as_values(_at(picture, places[y, x]))
 
 
 def gather_block(picture: Array, places: Array, y: int, x: int) -> tuple[Colour, ...]:
-    """The 2x2 pixels, row by row, of which a table names the first. All have to be inside."""
+    """The 2x2 pixels, row by row, of which a table names the first; from uint8, as `Whole`."""
     top = places[y, x]
     low = top + picture.shape[1]
     return _at(picture, top), _at(picture, top + 1), _at(picture, low), _at(picture, low + 1)
 
 
 def _at(picture: Array, place: int) -> Colour:
-    if picture.ndim == 2:
-        grey = float32(picture.flat[place])
-        return grey, grey, grey
-    numbers = picture.flat
-    first = 3 * place
-    return float32(numbers[first]), float32(numbers[first + 1]), float32(numbers[first + 2])
+    step = 1 if picture.ndim == 3 else 0
+    numbers, first = picture.flat, place * (1 + 2 * step)
+    return numbers[first], numbers[first + step], numbers[first + 2 * step]
+
+
+def as_values(colour: Colour) -> Colour:
+    return as_value(colour[0]), as_value(colour[1]), as_value(colour[2])
 
 
 def read_flat(numbers: Array, index: int) -> Value:
@@ -73,12 +93,16 @@ def look_up(table: Array, value: Value) -> Value:
 
 def write(picture: Array, y: int, x: int, colour: Colour) -> None:
     """Rounds to integers, which have to fit 16 bits; uint8 saturates. Grey takes the first."""
+    stored = _stored(picture, colour[0]), _stored(picture, colour[1]), _stored(picture, colour[2])
+    write_whole(picture, y, x, stored)
+
+
+def write_whole(picture: Array, y: int, x: int, colour: Colour) -> None:
+    """Numbers that fit as they are."""
     if picture.ndim == 2:
-        picture[y, x] = _stored(picture, colour[0])
+        picture[y, x] = colour[0]
     else:
-        picture[y, x, 0] = _stored(picture, colour[0])
-        picture[y, x, 1] = _stored(picture, colour[1])
-        picture[y, x, 2] = _stored(picture, colour[2])
+        picture[y, x, 0], picture[y, x, 1], picture[y, x, 2] = colour
 
 
 def _stored(picture: Array, value: Value) -> Value:
@@ -89,12 +113,17 @@ def _stored(picture: Array, value: Value) -> Value:
     return float32(math.floor(value + HALF))
 
 
+def as_value(number: Whole) -> Value:
+    return float32(number)
+
+
 def alternate(x: int, even: Value, odd: Value) -> Value:
     return odd if x & 1 else even
 
 
-def exp2(power: Value) -> Value:
-    return math.exp(power * _LN_2)
+def exp2_biased(power: Value) -> Value:
+    """2^(power - EXP2_BIAS)."""
+    return math.exp((power - _BIAS) * _LN_2)
 
 
 def read_grey(plane: Array, y: int, x: int) -> Value:
@@ -128,6 +157,12 @@ def difference(a: Colour, b: Colour) -> Colour:
 
 def distance(a: Colour, b: Colour) -> Value:
     return abs(a[0] - b[0]) + abs(a[1] - b[1]) + abs(a[2] - b[2])
+
+
+def over_255(colour: Colour) -> Colour:
+    """`Whole` numbers up to 255², divided and rounded."""
+    blue, green, red = colour[0] + 128, colour[1] + 128, colour[2] + 128
+    return (blue + (blue >> 8)) >> 8, (green + (green >> 8)) >> 8, (red + (red >> 8)) >> 8
 
 
 def dot(colour: Colour, factors: Colour) -> Value:

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -45,6 +45,9 @@ class Processor(Protocol):
 
     def run(self, formula: Formula, out: Array, *arguments: Any) -> Array:
         """Computes each pixel of `out`, and returns that."""
+
+    def run_each(self, formula: Formula, outs: Sequence[Array], pictures: Sequence[Array]) -> None:
+        """The same for several pictures, in any order."""
 
     def download(self, array: Array) -> NDArray[Any]:
         """Waits for it. The result lasts, and is read-only."""

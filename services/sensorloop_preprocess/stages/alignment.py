@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
+from sensorloop_preprocess.kernels.formulas import shift
 from sensorloop_preprocess.kernels.pixels import Array
 from sensorloop_preprocess.kernels.processor import Processor
 from sensorloop_preprocess.stages.geometry import Picker
 
 Spectra = NDArray[np.complexfloating[Any, Any]]
 
-TILE, TILES_A_SIDE = 128, 3
+TILE, TILES_A_SIDE = 96, 3
 # In pixels. The finest detail is mostly noise, and this gives the peak a Gaussian's shape.
 PEAK_SIGMA = 1.2
 # In standard deviations of the correlation. Unrelated pictures stay below it.
@@ -40,13 +41,23 @@ class Aligner:
         self._low_pass = np.exp(-2 * (np.pi * PEAK_SIGMA * frequencies) ** 2).astype(np.float32)
 
     def spectra(self, picture: Array) -> Spectra:
-        return self.spectra_of_tiles(self._on.download(self._tiles(picture)))
-
-    def spectra_of_tiles(self, tiles: NDArray[Any]) -> Spectra:
+        tiles = self._on.download(self._tiles(picture))
         grey = tiles if tiles.ndim == 2 else cv2.cvtColor(tiles, cv2.COLOR_BGR2GRAY)
         values = grey.reshape(-1, self._side, self._side).astype(np.float32)
         values -= values.mean(axis=(1, 2), keepdims=True)
-        return np.fft.rfft2(values * self._window)
+        values *= self._window
+        spectra = np.empty((*values.shape, 2), np.float32)
+        for tile, spectrum in zip(values, spectra, strict=True):
+            cv2.dft(tile, spectrum, cv2.DFT_COMPLEX_OUTPUT)
+        return spectra.view(np.complex64)[:, :, : self._side // 2 + 1, 0]
+
+    def shifted(self, picture: Array, offset: NDArray[np.float64]) -> Array:
+        """By whole pixels, as fractions would blur."""
+        limits = np.array(picture.shape[:2]) // 2
+        by = tuple(map(round, np.clip(offset, -limits, limits)))
+        return (
+            self._on.run(shift, self._on.empty(picture.shape), picture, by) if any(by) else picture
+        )
 
     def offset(self, here: Spectra, there: Spectra) -> NDArray[np.float64]:
         """How far down and right of `here` the same things are `there`; 0 if that is unclear."""
@@ -61,8 +72,3 @@ class Aligner:
         before, peak, after = np.log(np.maximum(lines, 1e-6 * match[y, x])).T
         whole = (np.array([y, x]) + side // 2) % side - side // 2
         return np.asarray(whole + (after - before) / (2 * (2 * peak - before - after) + 1e-9))
-
-
-def whole_pixels(offset: NDArray[np.float64]) -> tuple[int, int]:
-    """Shifting by fractions would blur."""
-    return round(offset[0]), round(offset[1])

@@ -23,7 +23,7 @@ GAIN_LIMITS = 0.5, 2.0
 SATURATED = 250
 # Bright pixels that are darker than this say too little about the light.
 MIN_LEVEL = 8
-BALANCE_PIXELS = 8192
+BALANCE_PIXELS = 4096
 
 
 class Demosaic(Stage):
@@ -49,33 +49,53 @@ class WhiteBalance(Stage):
         self, on: Processor, source: Channel, settings: PreprocessChain.WhiteBalance
     ) -> None:
         super().__init__(on, source)
-        step = math.ceil(math.sqrt(source.width * source.height / BALANCE_PIXELS))
-        rows, columns = np.ogrid[: source.height : step, : source.width : step]
-        self._grid, self._settings = Picker(on, source, rows, columns), settings
-        self._matrix = np.reshape(settings.color_matrix or np.eye(3), (3, 3))[::-1, ::-1]
-        self._gains: NDArray[np.float64] | None = None
+        self._light = Light(source, settings)
+        step = self._light.step
+        self._grid = Picker(on, source, *np.ogrid[: source.height : step, : source.width : step])
+        # For B, G, R.
+        self._matrix = np.array(settings.color_matrix)[::-1].reshape(-1, 3)
 
     def __call__(self, picture: Array) -> Array:
-        seen = gains_for(self._on.download(self._grid(picture)), self._settings.brightest)
-        if seen is not None:
-            before = seen if self._gains is None else self._gains
-            self._gains = before + self._settings.adaptation * (seen - before)
-        matrix = self._matrix if self._gains is None else self._matrix * self._gains
-        return self._make(formulas.recolour, picture, tuple(map(tuple, matrix.astype(float32))))
+        gains = self._light.gains(self._on.download(self._grid(picture)))
+        if not self._matrix.size:
+            return self._make(formulas.amplify, picture, tuple(map(round, 256 * gains)))
+        matrix = (self._matrix * gains).astype(float32)
+        return self._make(formulas.recolour, picture, tuple(map(tuple, matrix)))
 
     def forget(self, new_scene: bool) -> None:
         if new_scene:
-            self._gains = None
+            self._light.forget()
 
 
-def gains_for(pixels: NDArray[Any], brightest: float) -> NDArray[np.float64] | None:
-    """What makes the brightest unsaturated pixels grey, as B, G, R; None if there are none."""
+class Light:
+    """Follows the colour of a scene's light."""
+
+    def __init__(self, camera: Channel, settings: PreprocessChain.WhiteBalance) -> None:
+        self.step = math.ceil(math.sqrt(camera.width * camera.height / BALANCE_PIXELS))
+        """Between the pixels that it is to be shown."""
+        self._settings = settings
+        self._gains: NDArray[np.float64] | None = None
+
+    def gains(self, pixels: NDArray[Any]) -> NDArray[np.float64]:
+        """For B, G and R, with one more frame taken into account."""
+        light = _brightest(pixels, self._settings.brightest)
+        if light.max() >= MIN_LEVEL:
+            light = np.maximum(light, 1)
+            seen = np.clip(light[1] / light, *GAIN_LIMITS)
+            before = seen if self._gains is None else self._gains
+            self._gains = before + self._settings.adaptation * (seen - before)
+        return np.ones(3) if self._gains is None else self._gains
+
+    def forget(self) -> None:
+        self._gains = None
+
+
+def _brightest(pixels: NDArray[Any], share: float) -> NDArray[np.float64]:
+    """The mean colour of that share of the unsaturated pixels; black if there are none."""
     planes = pixels.reshape(-1, 3).T.astype(np.int32, order="C")
     brightness = np.where(planes.max(axis=0) < SATURATED, planes.sum(axis=0), -1)
-    if not (count := math.ceil(np.count_nonzero(brightness >= 0) * brightest)):
-        return None
-    light = planes[:, brightness >= np.partition(brightness, -count)[-count]].mean(axis=1)
-    if light.max() < MIN_LEVEL:
-        return None
-    light = np.maximum(light, 1)
-    return np.asarray(np.clip(light[1] / light, *GAIN_LIMITS))
+    if not (count := math.ceil(np.count_nonzero(brightness >= 0) * share)):
+        return np.zeros(3)
+    return np.asarray(
+        planes[:, brightness >= np.partition(brightness, -count)[-count]].mean(axis=1)
+    )

@@ -9,9 +9,9 @@ from numpy import float32
 from sensorloop.channel import Channel
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
 from sensorloop_preprocess.kernels import formulas
-from sensorloop_preprocess.kernels.pixels import MARGIN, ZERO, Array
+from sensorloop_preprocess.kernels.pixels import EXP2_BIAS, MARGIN, ZERO, Array
 from sensorloop_preprocess.kernels.processor import Processor
-from sensorloop_preprocess.stages.alignment import Aligner, whole_pixels
+from sensorloop_preprocess.stages.alignment import Aligner
 from sensorloop_preprocess.stages.stage import Stage
 
 # The factor on a squared distance in sigmas that gives a Gaussian's logarithm to base 2.
@@ -30,8 +30,10 @@ class Bilateral(Stage):
         down, right = np.mgrid[-radius : radius + 1, -radius : radius + 1]
         steps, squares = down * self._shape[3] + right, down**2 + right**2
         half_disc = (steps > 0) & (squares <= radius**2)
-        nearness = -_GAUSS_2 * squares[half_disc] / settings.sigma_space**2
-        self._taps = on.constant(steps[half_disc]), on.constant(nearness.astype(float32))
+        nearness = EXP2_BIAS - _GAUSS_2 * squares[half_disc] / settings.sigma_space**2
+        # A copy for each lane of each of the two neighbours is quicker to load than to make.
+        nearness = nearness.astype(float32).repeat(2 * MARGIN)
+        self._taps = on.constant(steps[half_disc]), on.constant(nearness)
         # Grey is read three times, which triples its distances.
         self._unit = float32(settings.sigma_range * 3 / count / math.sqrt(_GAUSS_2))
 
@@ -61,20 +63,17 @@ class NonLocalMeans(Stage):
 class Temporal(Stage):
     def __init__(self, on: Processor, source: Channel, settings: PreprocessChain.Temporal) -> None:
         super().__init__(on, source)
-        start = 3 * settings.motion_threshold
-        self._ramp = tuple(map(float32, (settings.alpha, start, (1 - settings.alpha) / start)))
+        alpha, start = round(255 * settings.alpha), round(3 * settings.motion_threshold)
+        self._ramp = alpha, start, math.ceil((255 - alpha) * 128 / start)
         self._aligner = Aligner(on, source) if settings.align else None
         self._previous: Array = None
 
     def __call__(self, picture: Array) -> Array:
-        previous, moved = self._previous, (0, 0)
-        if previous is None:
-            previous = picture
-        elif aligner := self._aligner:
-            moved = whole_pixels(
-                aligner.offset(aligner.spectra(picture), aligner.spectra(previous))
-            )
-        self._previous = self._make(formulas.temporal, picture, previous, moved, *self._ramp)
+        previous = picture if self._previous is None else self._previous
+        if (aligner := self._aligner) and previous is not picture:
+            offset = aligner.offset(aligner.spectra(picture), aligner.spectra(previous))
+            previous = aligner.shifted(previous, offset)
+        self._previous = self._make(formulas.temporal, picture, previous, self._ramp)
         return self._previous
 
     def forget(self, new_scene: bool) -> None:

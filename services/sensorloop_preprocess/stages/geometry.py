@@ -44,15 +44,18 @@ class Undistort(Stage):
         super().__init__(on, replace(source, calibration=pinhole))
         self._picker = Picker(on, source, rows, columns) if exact else None
         if not exact:
-            top, down, in_height = _steps(rows, source.height)
-            left, right, in_width = _steps(columns, source.width)
-            shares = np.rint(255 * np.dstack([right, down, in_height * in_width])).astype(np.uint8)
+            (top, upright), (left, across) = (
+                _steps(rows, source.height),
+                _steps(columns, source.width),
+            )
+            shares = _in_255ths([row * column for row in upright for column in across])
             self._table = on.constant(top * source.width + left), on.constant(shares)
 
     def __call__(self, picture: Array) -> Array:
         if self._picker:
             return self._picker(picture)
-        return self._make(formulas.remap, picture, *self._table)
+        formula = formulas.remap if picture.dtype == np.uint8 else formulas.remap_deep
+        return self._make(formula, picture, *self._table)
 
 
 def _maps(lens: Lens, size: tuple[int, int], view: str) -> tuple[NDArray[Any], Map, Map]:
@@ -81,11 +84,22 @@ def _maps(lens: Lens, size: tuple[int, int], view: str) -> tuple[NDArray[Any], M
     return new, columns, rows
 
 
-def _steps(places: Map, size: int) -> tuple[Map, Map, Map]:
-    """The first of two pixels to blend, the second's share, and how much of the two is inside."""
-    inside = np.clip(places, 0, size - 1)
-    first = np.minimum(np.floor(inside), size - 2)
-    return first.astype(np.int32), inside - first, np.maximum(1 - np.abs(places - inside), 0)
+def _steps(places: Map, size: int) -> tuple[Map, list[Map]]:
+    """The first of two pixels to blend, and their shares. What is left over is black."""
+    first = np.clip(np.floor(places), 0, size - 2)
+    return first.astype(np.int32), [np.maximum(1 - np.abs(places - first - n), 0) for n in (0, 1)]
+
+
+def _in_255ths(shares: list[Map]) -> Map:
+    """Four, as the bytes of a word. Those that lose most by rounding down make up the total."""
+    exact = 255 * np.array(shares, np.float32)
+    wholes = exact.astype(np.uint8)
+    losses = exact - wholes
+    short = np.rint(losses.sum(axis=0)).astype(np.uint8)
+    for n, loss in enumerate(losses):
+        ahead = (losses[:n] >= loss).sum(0, np.uint8) + (losses[n + 1 :] > loss).sum(0, np.uint8)
+        wholes[n] += ahead < short
+    return np.asarray(cv2.merge(list(wholes)).view("<u4")[..., 0])
 
 
 class Resize(Stage):

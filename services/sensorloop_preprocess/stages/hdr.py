@@ -11,7 +11,7 @@ from sensorloop_preprocess.kernels import formulas
 from sensorloop_preprocess.kernels.formulas import Pictures
 from sensorloop_preprocess.kernels.pixels import Array
 from sensorloop_preprocess.kernels.processor import Processor
-from sensorloop_preprocess.stages.alignment import Aligner, whole_pixels
+from sensorloop_preprocess.stages.alignment import Aligner
 from sensorloop_preprocess.stages.pyramid import expanded, most_levels, reduced
 
 
@@ -35,24 +35,18 @@ class Hdr:
         """Onto the last, by way of those between: neighbours have the most in common."""
         steps = [aligner.offset(*pair) for pair in pairwise(map(aligner.spectra, exposures))]
         places = np.cumsum([np.zeros(2), *steps], axis=0)
-        limits = np.array(self._source.pixel_shape[:2]) // 2
-        offsets = map(whole_pixels, np.clip(places - places[-1], -limits, limits))
-        return tuple(
-            self._on.run(formulas.shift, self._on.empty(one.shape), one, by) if any(by) else one
-            for one, by in zip(exposures, offsets, strict=True)
-        )
+        return tuple(map(aligner.shifted, exposures, places - places[-1]))
 
     def _fused(self, out: Array, levels: Pictures, shares: Pictures, number: int) -> Array:
         """Fuses this level of the exposures' Gaussian pyramids, and all that are coarser."""
         on = self._on
         if number == self._levels:
             return on.run(formulas.fuse_coarsest, out, levels, shares)
-        coarser, their_shares = (tuple(reduced(on, p) for p in each) for each in (levels, shares))
+        halved = tuple(reduced(on, *levels, *shares))
+        coarser, their_shares = halved[: len(levels)], halved[len(levels) :]
         # A partial sum can be out of range, and rounding it at each level would add up.
-        base = self._fused(
+        fused = self._fused(
             on.empty(coarser[0].shape, np.float32), coarser, their_shares, number + 1
         )
-        blurred = tuple(expanded(on, picture, out.shape) for picture in coarser)
-        return on.run(
-            formulas.fuse_detail, out, levels, blurred, shares, expanded(on, base, out.shape)
-        )
+        base, *blurred = expanded(on, out.shape, fused, *coarser)
+        return on.run(formulas.fuse_detail, out, levels, tuple(blurred), shares, base)

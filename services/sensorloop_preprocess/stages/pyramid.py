@@ -19,14 +19,17 @@ def most_levels(picture: Channel) -> int:
     return (min(picture.width, picture.height) - 1).bit_length() - 1
 
 
-def reduced(on: Processor, picture: Array) -> Array:
-    height, width, *colours = picture.shape
-    out = on.empty(((height + 1) // 2, (width + 1) // 2, *colours), picture.dtype)
-    return on.run(formulas.reduce, out, picture)
+def reduced(on: Processor, *pictures: Array) -> list[Array]:
+    height, width = ((side + 1) // 2 for side in pictures[0].shape[:2])
+    outs = [on.empty((height, width, *one.shape[2:]), one.dtype) for one in pictures]
+    on.run_each(formulas.reduce, outs, pictures)
+    return outs
 
 
-def expanded(on: Processor, picture: Array, shape: Shape) -> Array:
-    return on.run(formulas.expand, on.empty(shape, picture.dtype), picture)
+def expanded(on: Processor, shape: Shape, *pictures: Array) -> list[Array]:
+    outs = [on.empty(shape, one.dtype) for one in pictures]
+    on.run_each(formulas.expand, outs, pictures)
+    return outs
 
 
 class Pyramid:
@@ -59,11 +62,11 @@ class Pyramid:
     def __call__(self, picture: Array) -> dict[str, Array]:
         on, levels = self._on, {}
         for number in range(self._levels):
-            coarser = self._pickers[number](picture) if self._pickers else reduced(on, picture)
+            coarser = self._pickers[number](picture) if self._pickers else reduced(on, picture)[0]
             if self._laplacian:
-                out, blurred = (
+                out, (blurred,) = (
                     on.empty(picture.shape, np.int16),
-                    expanded(on, coarser, picture.shape),
+                    expanded(on, picture.shape, coarser),
                 )
                 levels[f"laplacian{number}"] = on.run(formulas.subtract, out, picture, blurred)
             picture = levels[f"gaussian{number + 1}"] = coarser

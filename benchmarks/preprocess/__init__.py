@@ -1,0 +1,1 @@
+"""Preprocessing 1080p frames, beside OpenCV, and on a GPU beside PyTorch."""
