@@ -11,7 +11,7 @@ from sensorloop_cli.output import print_table
 
 NAMES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/cases.py"))
 # Too long to run unless they are named.
-ON_REQUEST = ("memory",)
+ON_REQUEST = ("memory", "large-")
 
 
 def main(
@@ -25,7 +25,7 @@ def main(
     cases: dict[str, Case] = import_module(f"benchmarks.{name}.cases").CASES
     if unknown := set(case or ()) - set(cases):
         raise typer.BadParameter(f"no case {min(unknown)}; choose from {', '.join(cases)}")
-    usual = [key for key in cases if key not in ON_REQUEST]
+    usual = [key for key in cases if not key.startswith(ON_REQUEST)]
     rows = [row for key in case or usual for row in cases[key](key)]
     if as_json:
         print(json.dumps([asdict(row) for row in rows], indent=2))

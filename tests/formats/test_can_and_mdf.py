@@ -2,10 +2,13 @@ import can
 import numpy as np
 import pytest
 from asammdf import MDF, Signal
+from hypothesis import given
+from hypothesis import strategies as st
 
 import sensorloop
 from sensorloop import layouts
-from sensorloop.formats.importers import can_buses
+from sensorloop.devices.can_bus import flags_of
+from sensorloop.formats.importers import candump
 from sensorloop.layouts import CanFlag
 from tests.formats.contents import cut, samples_in, skipped
 
@@ -93,7 +96,7 @@ def test_candump_as_it_is_logged_printed_and_cut_off(tmp_path, imported):
         " (002.500000)  can1  1F334455   [2]  aa BB   '..'",
         "(1.5) can1 123#R5\r",
         "(1.5) can1 124#112",
-        "(3.0) can1 125#1122",
+        "(3.0) can1 124#11",
     ]
     (tmp_path / "a.txt").write_text("\n".join(lines))
     recording, report = imported(tmp_path / "a.txt")
@@ -119,10 +122,10 @@ def test_asc_with_relative_times_an_odd_date_and_a_broken_line(tmp_path, importe
 
 def test_a_bus_gets_long_records_when_can_fd_comes_late(imported, log, monkeypatch):
     expected = frames_in(imported(log)[0])
-    monkeypatch.setattr(can_buses, "STEP_FRAMES", 2)
+    monkeypatch.setattr(candump, "STEP_BYTES", 1)
     recording, _ = imported(log)
     assert frames_in(recording) == expected
-    assert [s.info.dtype for s in recording.samples()] == [layouts.CAN] * 2 + [layouts.CAN_FD] * 4
+    assert [s.info.dtype for s in recording.samples()] == [layouts.CAN] * 3 + [layouts.CAN_FD] * 3
 
 
 def test_a_dbc_gives_named_signals_in_csv_and_travels_with_mdf(tmp_path, imported, log):
@@ -189,3 +192,43 @@ def test_an_mdf_file_that_its_logger_did_not_finalise_is_read_and_left_alone(
     source.write_bytes(data)
     assert frames_in(imported(source)[0]) == frames_in(recording)
     assert source.read_bytes() == data
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["can0", "can01", "a"]),
+            st.integers(0, 2**29 - 1),
+            st.binary(max_size=8),
+            st.booleans(),
+        ),
+        min_size=1,
+    )
+)
+def test_candump_is_read_as_python_can_reads_it(tmp_path_factory, frames):
+    path = tmp_path_factory.mktemp("log") / "a.log"
+    with can.Logger(path) as out:
+        for n, (bus, id_, data, rx) in enumerate(frames):
+            out(can.Message(n / 4, id_, id_ > 0x7FF, channel=bus, data=data, is_rx=rx))
+    sensorloop.import_files(path, path.with_suffix(".rec"), seal=False)
+    assert frames_in(sensorloop.Recording(path.with_suffix(".rec"))) == [
+        (m.channel, m.timestamp * 1e9, m.arbitration_id, flags_of(m), m.dlc, m.data)
+        for m in can.LogReader(path)
+    ]
+
+
+@pytest.mark.parametrize("finalised", [True, False])
+def test_mdf_whose_records_are_cut_off_gives_the_whole_ones(tmp_path, imported, finalised):
+    """Loggers write their records last."""
+    with MDF(version="4.10") as mdf:
+        mdf.append([Signal(np.arange(100.0), np.arange(100.0), name="x")])
+        data = bytearray(mdf.save(tmp_path / "a.mf4").read_bytes())
+    records, link = data[data.index(b"##DT") :][: 24 + 1600], data.index(b"##DG") + 40
+    data += bytes(-len(data) % 8)
+    data[link : link + 8] = len(data).to_bytes(8, "little")
+    if not finalised:
+        data[:8], data[60], records[8:16] = b"UnFinMF ", 0b101, (24).to_bytes(8, "little")
+    (tmp_path / "a.mf4").write_bytes(data + records[:-810])
+    recording, report = imported(tmp_path / "a.mf4")
+    assert [sample.values()["x"] for sample in recording.samples()] == list(range(49))
+    assert len(report.notes) == finalised

@@ -36,6 +36,7 @@ def rows(tmp_path, imported):
         "# t speed yaw\n  0.5  1234.5 -1\n  1 2   0.25\n",
         "TIME\tspeed\tyaw\nus\tkm/h\trad\n5e5\t1234.5\t-1\n1000000\t2\t0.25\nTotal\t1236.5\t\n",
         '"timeNs" | "speed" | "yaw"\n500000000 | 1234.5 | -1\n1000000000 | 2 | 0.25\n',
+        "time;speed;yaw\n0.5;1.234,5;(1)\n1;\uff12;0,25\n",
         "time,speed,yaw\n1,2,0.25\ntime,speed,yaw\n00:00:00.5,0,0\n0.5,1234.5,-1\n2,3",
     ],
 )
@@ -82,12 +83,13 @@ def test_an_unclear_table_is_refused_with_the_cause(rows, tmp_path, text, cause)
 def test_options_say_what_the_file_does_not(rows):
     assert rows("a,b\n1,2\n", time_column="B", time_format="ms") == [(2_000_000, {"a": 1})]
     assert rows("time,x\n01/02/1970,1\n", time_format="%m/%d/%Y") == [(86400 * 10**9, {"x": 1})]
+    assert rows("time,x\n45335.5,1\n", time_format="excel") == [(NOON, {"x": 1})]
     assert rows("1,2\n3,4\n") == [(10**9, {"column1": 2}), (3 * 10**9, {"column1": 4})]
     assert rows("time,x\n") == rows("") == []
 
 
 def test_text_large_integers_and_gaps_are_kept(rows):
-    text = 'time,note,stamp2,x\n1,"two\nlines",1707825600123456789,\n2,\'=1,7,n/a\n'
+    text = 'time,note,stamp2,x\n1,"two\nlines",1707825600123456789,\n2,\'=1,7,#DIV/0!\n'
     assert rows(text) == [
         (10**9, {"note": "two\nlines", "stamp2": 1707825600123456789, "x": None}),
         (2 * 10**9, {"note": "=1", "stamp2": 7, "x": None}),
@@ -95,7 +97,7 @@ def test_text_large_integers_and_gaps_are_kept(rows):
 
 
 def test_later_pieces_are_read_like_the_first(rows, monkeypatch):
-    monkeypatch.setattr(csv_importer, "STEP_BYTES", 1)
+    monkeypatch.setattr(csv_importer, "PIECE_CHARACTERS", 200)
     cells = [f"{1707825600 + n}.000000001,{n}" for n in range(100)]
     cells[70] = cells[70].replace(",70", ",overflow")
     found = rows("\n".join(["time,x", *cells]))

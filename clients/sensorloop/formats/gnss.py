@@ -92,5 +92,5 @@ def _is_sound(match: re.Match[bytes], message: bytes) -> bool:
         return not match["sum"] or reduce(xor, match["fields"]) == int(match["sum"], 16)
     if match.lastgroup == "rtcm":
         return len(message) > 6 and not calc_crc24q(message)
-    sums = list(accumulate(message[2:-2]))
-    return message[-2:] == bytes([sums[-1] & 255, sum(sums) & 255])
+    body = message[2:-2]
+    return (sum(body) & 255, sum(accumulate(body)) & 255) == (message[-2], message[-1])

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sensorloop.extras import extra
+from sensorloop.formats.can_bits import ERROR_BIT, FD_SHIFT
 from sensorloop.formats.exporters.can_frames import bus_numbers, each_frame
 from sensorloop.formats.exporters.outflow import Outflow, file_names
-from sensorloop.formats.importers.candump import ERROR_BIT, FD_SHIFT
 from sensorloop.layouts import CanFlag, holds_frames
 
 # BLF stores no earlier date.

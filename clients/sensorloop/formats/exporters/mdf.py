@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from sensorloop.batch import Ints
 from sensorloop.errors import LimitError
 from sensorloop.extras import extra
+from sensorloop.formats.can_bits import BITS, EVENTS, LENGTHS
 from sensorloop.formats.exporters.can_frames import Frames, bus_numbers, frames_in
 from sensorloop.formats.exporters.outflow import Outflow
 from sensorloop.formats.exporters.values import keep_values, tables_of
-from sensorloop.formats.mdf_can import BITS, EVENTS, LENGTHS
 from sensorloop.layouts import CanFlag, holds_frames
 from sensorloop.messages.tables import Table
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +17,7 @@ from sensorloop.layouts import CAN, CAN_FD, CanFlag
 STEP_FRAMES = 32768
 
 # The bus, the time, the id, the length, the flags and the data.
-Frame = tuple[str, int, int, int, int, bytes]
+Frame = tuple[int, int, int, int, int, bytes]
 
 
 def can_frames(
@@ -38,20 +39,27 @@ class Buses:
     def add_each(self, frames: Iterable[Frame]) -> int:
         """Returns their number."""
         frames, count = iter(frames), 0
-        while some := list(islice(frames, STEP_FRAMES)):
-            buses, times, ids, lengths, flags, data = zip(*some, strict=True)
+        # One flat list: tuples that last would keep the garbage collector busy.
+        while some := list[Any](chain.from_iterable(islice(frames, STEP_FRAMES))):
+            buses, times, ids, lengths, flags, data = (some[n::6] for n in range(6))
             width = 64 if max(map(len, data)) > 8 else 8
             table = np.array(data, f"S{width}").view(np.uint8).reshape(-1, width)
             self.add(np.array(buses), np.array(times), can_frames(ids, lengths, flags, table))
-            count += len(some)
+            count += len(data)
         return count
 
     def add(self, buses: NDArray[np.generic], times_ns: Ints, frames: NDArray[np.void]) -> None:
         """`buses` has a name or a number for each frame."""
         names, ids = np.unique(buses, return_inverse=True)
+        self.add_numbered(list(map(str, names)), ids, times_ns, frames)
+
+    def add_numbered(
+        self, names: list[str], ids: Ints, times_ns: Ints, frames: NDArray[np.void]
+    ) -> None:
+        """`ids` has each frame's place among the `names`."""
         fd = (frames["flags"] & CanFlag.FD != 0) | (frames["length"] > 8)
         frames["flags"] |= fd * np.uint8(CanFlag.FD)
-        inlets = {n: self._inlet(str(bus), fd[ids == n].any()) for n, bus in enumerate(names)}
+        inlets = {n: self._inlet(bus, fd[ids == n].any()) for n, bus in enumerate(names)}
         sizes = [np.dtype(inlet.channel.dtype).itemsize for inlet in inlets.values()]
         if max(sizes, default=0) > frames.itemsize:
             wide = np.pad(frames["data"], ((0, 0), (0, 56)))

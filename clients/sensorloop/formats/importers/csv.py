@@ -1,12 +1,12 @@
 """CSV files, and tables with other separators."""
 
 import csv
+import io
 import json
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 from typing import IO, Any
 
 import numpy as np
@@ -17,41 +17,47 @@ from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
 from sensorloop.formats.importers.csv_cells import Numbers
 from sensorloop.formats.importers.csv_head import Head, find_head, rows_of
-from sensorloop.formats.importers.intake import STEP_BYTES, Inlet, Intake
+from sensorloop.formats.importers.intake import Inlet, Intake
 from sensorloop.formats.importers.source import Source
 from sensorloop.formats.importers.table import Table
 from sensorloop.formats.importers.table_times import NO_TIME, Times, words_of
 from sensorloop.formats.spreadsheet import unguarded
 
 HEAD_LINES = 200
+PIECE_CHARACTERS = 512 << 10
+MAX_CELL_LINES = 1000
 MAX_LINE_BYTES = 16 << 20
-
-_TIME_WIDTH = 40
 
 
 def read(source: Source, intake: Intake) -> None:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     try:
         with source.path.open(encoding="utf-8-sig", newline="") as file:
-            lines = _lines(file)
-            top = list(islice(lines, HEAD_LINES))
+            pieces = _pieces(file)
+            first = next(pieces, [])
+            top = first[:HEAD_LINES]
             if not "".join(top).strip():
                 intake.note("it is empty")
                 return
             head = find_head(top, source.time_column)
             intake.skip("lines above the values, beside the header", _filled(top[: head.lines]) - 1)
-            _Reader(source, intake, head).read(chain(top[head.lines :], lines), file)
+            _Reader(source, intake, head).read(chain([first[head.lines :]], pieces), file)
     except UnicodeDecodeError:
         raise InvalidError(f"{source.path} is not UTF-8 text; save it as CSV UTF-8") from None
     except (csv.Error, InvalidError) as error:
         raise InvalidError(f"{source.path}: {error}") from None
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
-    while line := file.readline(MAX_LINE_BYTES):
-        if len(line) == MAX_LINE_BYTES:
-            raise InvalidError(f"it has a line of over {MAX_LINE_BYTES} characters")
-        yield line
+def _pieces(file: IO[str]) -> Iterator[list[str]]:
+    """Some lines at a time. A quoted cell may have several."""
+    while text := file.read(PIECE_CHARACTERS):
+        parts, quotes = [text], text.count('"')
+        while len(parts) == 1 or (quotes % 2 and len(parts) < MAX_CELL_LINES):
+            parts.append(line := file.readline(MAX_LINE_BYTES))
+            if len(line) == MAX_LINE_BYTES:
+                raise InvalidError(f"it has a line of over {MAX_LINE_BYTES} characters")
+            quotes += line.count('"')
+        yield io.StringIO("".join(parts), newline="").readlines()
 
 
 def _filled(lines: list[str]) -> int:
@@ -69,13 +75,13 @@ class _Reader:
         self._dates = bool(self._times.pattern)
         self._date_column: int | None = None
         self._types: dict[int, type] | None = None
+        self._time_type: type = np.longdouble
         self._strays: Inlet | None = None
 
-    def read(self, lines: Iterator[str], file: Any) -> None:
-        step = max(16, STEP_BYTES // 16 // len(self._head.names))
-        while (piece := list(islice(lines, step))) or self._types is None:
+    def read(self, pieces: Iterator[list[str]], file: Any) -> None:
+        for piece in pieces:
             if not self._take_plain(piece):
-                self._take(piece, lines)
+                self._take(piece)
             self._line += len(piece)
             self._intake.reached(file.buffer.tell())
         if self._times.guessed:
@@ -88,30 +94,31 @@ class _Reader:
         head, types = self._head, self._types
         if not types or str in types.values() or self._dates or "," in self._numbers.mark:
             return False
-        fields = [(f"f{n}", types.get(n, f"S{_TIME_WIDTH}")) for n in range(len(head.names))]
+        if types.keys() | {head.time} != set(range(len(head.names))):
+            return False
+        fields = [(f"f{n}", types.get(n, self._time_type)) for n in range(len(head.names))]
         delimiter = None if head.delimiter == " " else head.delimiter
         try:
             with warnings.catch_warnings(action="ignore"):
                 rows = np.loadtxt(lines, np.dtype(fields), None, delimiter, ndmin=1)
-            times = _exact(rows[f"f{head.time}"])
+            times = rows[f"f{head.time}"]
         except ValueError:
+            return False
+        if times.dtype == float and np.abs(times).max(initial=0) > 1e6:
             return False
         columns = {head.names[n]: rows[f"f{n}"] for n in types}
         self._table.add(self._times.of_numbers(times), columns)
         return True
 
-    def _take(self, piece: list[str], more: Iterator[str]) -> None:
-        """A quoted cell may go on in `more`."""
+    def _take(self, piece: list[str]) -> None:
         head, width = self._head, len(self._head.names)
-        while "".join(piece).count('"') % 2 and len(piece) % 1000 and (line := next(more, "")):
-            piece.append(line)
         rows = list(rows_of(piece, head.delimiter))
         if rows and len(rows[-1]) < width and piece[-1][-1] not in "\r\n" and any(rows.pop()):
             self._intake.skip("rows that are cut off")
         numbers = [n for n, row in enumerate(rows) if any(map(str.strip, row))]
         columns = list(zip_longest(*(rows[n] for n in numbers), fillvalue=""))
         columns += [("",) * len(numbers)] * (width - len(columns))
-        self._numbers.settle(chain.from_iterable(columns))
+        self._numbers.settle(columns)
         times = self._times_of(columns)
         for number in np.array(numbers, int)[times != NO_TIME].tolist():
             if any(map(str.strip, rows[number][width:])):
@@ -142,7 +149,12 @@ class _Reader:
             cells = tuple(map(" ".join, zip(columns[self._date_column], cells, strict=True)))
         if self._dates:
             return self._times.of_dates(cells)
-        return self._times.of_numbers(self._numbers.column(cells, np.longdouble)[0])
+        values = self._numbers.column(cells, np.longdouble)[0]
+        # The quickest that is exact. A double would round a time since 1970.
+        small = np.abs(values).max(initial=0) < 1e5
+        whole = all(map(str.isdecimal, cells))
+        self._time_type = np.int64 if whole else float if small else np.longdouble
+        return self._times.of_numbers(values)
 
     def _add(self, times: Ints, columns: Sequence[Sequence[str]]) -> None:
         names = self._head.names
@@ -172,7 +184,7 @@ class _Reader:
 
     def _type_of(self, cells: Sequence[str]) -> type:
         values, text = self._numbers.column(cells, float)
-        if text:
+        if len(text) > np.count_nonzero(~np.isnan(values)) // 2:
             return str
         large = (np.abs(values) > 2**53).any() and (np.abs(values) < 2**63).all()
         return np.int64 if large and all(c.strip(" -").isdecimal() for c in cells) else float
@@ -189,11 +201,3 @@ class _Reader:
             self._strays = self._intake.inlet(Channel(f"{self._source.stem}/text", "json"))
             self._intake.note(f"text among numbers is in {self._strays.channel.name}")
         self._intake.add(self._strays, time_ns, json.dumps(cells).encode())
-
-
-def _exact(cells: NDArray[np.bytes_]) -> NDArray[Any]:
-    """A double would round a time since 1970 to a quarter of a microsecond."""
-    with suppress(ValueError, OverflowError):
-        return cells.astype(np.int64)
-    rough = cells.astype(float)
-    return rough if np.abs(rough).max(initial=0) < 1e6 else cells.astype(np.longdouble)

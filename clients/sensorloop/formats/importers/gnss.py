@@ -2,7 +2,6 @@
 
 import re
 import struct
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import IO, Any
@@ -67,13 +66,16 @@ class _Clock:
     def __init__(self, now_ns: int = 0, leap_ns: int = LEAP_NS) -> None:
         self.now_ns, self.leap_ns = now_ns, leap_ns
         self.timed = self.dated = self.knows_leap = False
+        self._of_week = -1
 
     def follow(self, message: Message) -> int:
-        with suppress(ValueError, IndexError, struct.error):
+        try:
             if message.protocol == "nmea" and message.data[3:6] in _TIME_FIELDS:
                 self._nmea(message.data[3:6], message.data.partition(b"*")[0].split(b","))
             elif message.protocol == "ubx":
                 self._ubx(message.data[2:4], message.data[6:-2])
+        except (ValueError, IndexError, struct.error):
+            pass
         return self.now_ns
 
     def _nmea(self, kind: bytes, fields: list[bytes]) -> None:
@@ -92,6 +94,9 @@ class _Clock:
         if (at := _time_of_week_at(kind)) is None:
             return
         of_week = struct.unpack_from("<I", payload, at)[0] * 10**6
+        if of_week == self._of_week and self.knows_leap:
+            return
+        self._of_week = of_week
         date_at, flags_at, valid = _UTC.get(kind) or _WEEK.get(kind) or (0, 0, 0)
         dated = valid and payload[flags_at] & valid == valid
         if dated and kind in _UTC:

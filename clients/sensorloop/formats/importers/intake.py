@@ -48,6 +48,7 @@ _RELEASED_BYTES = 16 << 20
 class Inlet:
     """A channel that is being filled. Its name is settled when its first sample comes."""
 
+    number: int
     channel: Channel
     shared: bool = False
     """Whether, as topics do, it joins an earlier channel of its name and type at any time."""
@@ -76,8 +77,8 @@ class Intake:
         self._source = Source(Path())
         self._ouster = OusterTopics()
         self._filled: dict[str, _Filled] = {}
-        self._inlets: list[Inlet] = []
-        self._waiting: list[tuple[Inlet, int, bytes, int]] = []
+        self._inlets: dict[int, Inlet] = {}
+        self._waiting: list[Any] = []
         self._waiting_bytes = self._position = self._released = 0
 
     @contextmanager
@@ -86,7 +87,9 @@ class Intake:
         self._source, self._position, self._released = source, 0, 0
         yield
         self.flush()
-        silent = [self._settle(inlet, LATEST_NS) for inlet in self._inlets if not inlet.settled]
+        silent = [
+            self._settle(inlet, LATEST_NS) for inlet in self._inlets.values() if not inlet.settled
+        ]
         self._writer.declare(silent)
         self._inlets.clear()
         self._progress(size - self._position)
@@ -101,15 +104,17 @@ class Intake:
         return self._filled[name].numbered
 
     def inlet(self, channel: Channel, shared: bool = False) -> Inlet:
-        self._inlets.append(inlet := Inlet(channel, shared))
+        inlet = Inlet(len(self._inlets), channel, shared)
+        self._inlets[inlet.number] = inlet
         return inlet
 
     def add(self, inlet: Inlet, time_ns: int, payload: bytes, flags: int = 0) -> None:
-        if len(payload) >= LARGE_BYTES:
+        if large := (size := len(payload)) >= LARGE_BYTES:
             self.flush()
-        self._waiting.append((inlet, time_ns, payload, flags))
-        self._waiting_bytes += len(payload) + ROW_BYTES
-        if self._waiting_bytes >= STEP_BYTES or len(payload) >= LARGE_BYTES:
+        # One flat list: a tuple for each sample would keep the garbage collector busy.
+        self._waiting += inlet.number, time_ns, payload, flags
+        self._waiting_bytes += size + ROW_BYTES
+        if large or self._waiting_bytes >= STEP_BYTES:
             self.flush()
 
     def add_records(
@@ -140,7 +145,8 @@ class Intake:
         self._move(rows)
         # A writer takes the order of arrival from this column, and does not store it.
         rows[:, DUE] = np.arange(1, len(rows) + 1)
-        present, firsts = np.unique(ids, return_index=True)
+        # Looking at one of them is far quicker than sorting all.
+        present, firsts = np.unique(ids[:1] if (ids == ids[0]).all() else ids, return_index=True)
         # Several inlets may fill one channel, whose samples have to keep their order.
         by_name: dict[str, list[int]] = {}
         for first, id_ in sorted(zip(firsts.tolist(), present.tolist(), strict=True)):
@@ -154,22 +160,19 @@ class Intake:
             by_name.setdefault(inlet.channel.name, []).append(id_)
         batches = []
         for own in by_name.values():
-            chosen = ids == own[0] if len(own) == 1 else np.isin(ids, own)
-            some = rows if len(own) == len(present) else rows[chosen]
+            some = rows if len(own) == len(present) else rows[np.isin(ids, own, kind="sort")]
             batches += self._batches(inlets[own[0]].channel, some, data)
         self._writer.write(batches)
 
     def flush(self) -> None:
         if not self._waiting:
             return
-        inlets, times, payloads, flags = zip(*self._waiting, strict=True)
+        numbers, times, payloads, flags = (self._waiting[n::4] for n in range(4))
         self._waiting, self._waiting_bytes = [], 0
         rows = new_rows(len(times))
         rows[:, TIME] = rows[:, PUBLISH] = self._checked(np.array(times))
-        rows[:, FLAGS] = flags
-        ids = np.array(list(map(id, inlets)))
-        known = {id(inlet): inlet for inlet in set(inlets)}
-        self.add_rows(known, ids, rows, place_payloads(rows, payloads))
+        rows[:, FLAGS] = flags if any(flags) else 0
+        self.add_rows(self._inlets, np.array(numbers), rows, place_payloads(rows, payloads))
 
     def attach(self, name: str, content: bytes, media_type: str = "") -> None:
         try:
@@ -203,7 +206,7 @@ class Intake:
             return self._batches(channel, fitting, data) if len(fitting) else []
         filled = self._filled[channel.name]
         if channel.sample_bytes or channel.dtype is not None:
-            for size in np.unique(rows[:, SIZE]).tolist():
+            for size in {int(largest), *rows[rows[:, SIZE] != largest, SIZE].tolist()}:
                 channel.check_size(size)
         filled.numbered = filled.numbered or bool(rows[:, SEQUENCE].any())
         if not filled.numbered:

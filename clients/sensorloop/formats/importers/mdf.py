@@ -3,11 +3,14 @@
 import gc
 import json
 import logging
+import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,26 +18,30 @@ from numpy.typing import NDArray
 from sensorloop.batch import Ints
 from sensorloop.errors import Error, InvalidError
 from sensorloop.extras import extra
+from sensorloop.formats.can_bits import BITS, EVENTS, LENGTHS
 from sensorloop.formats.importers.can_buses import Buses, can_frames
 from sensorloop.formats.importers.intake import STEP_BYTES, Intake
 from sensorloop.formats.importers.source import Source, as_name
 from sensorloop.formats.importers.table import Table
 from sensorloop.formats.importers.table_times import NO_TIME, Times
-from sensorloop.formats.mdf_can import BITS, EVENTS, LENGTHS
 from sensorloop.formats.names import distinct
 from sensorloop.layouts import CanFlag
 
 with extra("mdf", "an MDF file"):
     from asammdf import MDF
+    from asammdf.blocks.utils import MdfException
     from asammdf.blocks.v4_constants import SYNC_TYPE_TIME
 
 # asammdf's cost for each call grows with the number of signals.
 LEAST_STEP_RECORDS = 4096
 
+# What is left to do in an unfinalised file: the counts of records, and the last block's length.
+_FLAGS_AT, _COUNT_ANEW = 60, b"\5"
+
 
 def read(source: Source, intake: Intake) -> None:
     buses, size = Buses(source, intake), source.path.stat().st_size
-    with _opened(source.path) as mdf:
+    with _opened(source.path, intake) as mdf:
         zero_ns = round(mdf.header.start_time.timestamp() * 1e6) * 1000
         total, done = sum(group.channel_group.cycles_nr for group in mdf.groups), 0
         for number, group in enumerate(mdf.groups):
@@ -66,29 +73,42 @@ def read(source: Source, intake: Intake) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, intake: Intake) -> Iterator[Any]:
     """asammdf logs a traceback for each fault, raises anything, and fails again in `__del__`."""
     logger, hook = logging.getLogger("asammdf"), sys.unraisablehook
     disabled, logger.disabled, sys.unraisablehook = logger.disabled, True, lambda _: None
-    cause = ""
-    options: dict[str, Any] = {"process_bus_logging": False}
+    cause, notes = "", len(intake.report.notes)
     try:
-        with path.open("rb") as file:
-            # By name it maps the whole file, but only so does it finalise a logger's in a copy.
-            unfinalised = any(file.read(64)[60:])
-            with MDF(path if unfinalised else file, **options) as mdf:
-                yield mdf
-    except (Error, OSError):
+        with path.open("rb") as file, _mdf(path, file, intake) as mdf:
+            yield mdf
+    except Error:
         raise
     except Exception as error:
         cause = str(error) or type(error).__name__
     else:
         return
     finally:
-        if cause:
+        if cause or len(intake.report.notes) > notes:
             gc.collect()
         logger.disabled, sys.unraisablehook = disabled, hook
     raise InvalidError(f"{path} is no MDF file, or is damaged or cut off: {cause}")
+
+
+def _mdf(path: Path, file: BinaryIO, intake: Intake) -> MDF:
+    options: dict[str, Any] = {"process_bus_logging": False}
+    # By name it maps the whole file, but only so does it finalise a logger's, in a copy.
+    unfinalised = any(file.read(_FLAGS_AT + 4)[_FLAGS_AT:])
+    try:
+        return MDF(path if unfinalised else file, **options)
+    except MdfException as error:
+        if "Incomplete block" not in str(error):
+            raise
+    # Where only records are missing, it can count them anew, as it would for a logger.
+    with tempfile.NamedTemporaryFile(suffix=".mf4", dir=intake.scratch) as copy:
+        shutil.copyfile(path, copy.name)
+        os.pwrite(copy.fileno(), _COUNT_ANEW, _FLAGS_AT)
+        intake.note("it is cut off")
+        return MDF(copy.name, **options)
 
 
 def _table(source: Source, intake: Intake, number: int, group: Any) -> Table:

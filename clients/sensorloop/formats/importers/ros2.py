@@ -31,7 +31,7 @@ def read(source: Source, intake: Intake) -> None:
                 for number, topic in _topics(bag).items()
             }
             _read_messages(bag, inlets, intake)
-    except (sqlite3.Error, KeyError) as error:
+    except (sqlite3.Error, KeyError, UnicodeDecodeError, TypeError, AttributeError) as error:
         raise InvalidError(
             f"{source.path} is no ROS 2 bag, or its topics are lost: {error}"
         ) from None

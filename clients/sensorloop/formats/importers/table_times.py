@@ -14,6 +14,7 @@ from sensorloop.errors import InvalidError
 
 NO_TIME = np.iinfo(np.int64).min
 UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
+UNITS["excel"] = 24 * UNITS["h"]
 
 _SPELLINGS = {
     "ns": "nsec nsecs nanos nanosec nanoseconds",
@@ -34,6 +35,8 @@ _MOMENT = re.compile(
     re.I,
 )
 _LONGEST_MOMENT = 80
+# The serial number that spreadsheets give 1 January 1970.
+_EXCEL_1970 = 25569.0
 
 
 def words_of(name: str) -> list[str]:
@@ -87,6 +90,7 @@ class Times:
         """NO_TIME for NaN."""
         if values.dtype.kind in "mM":
             return values.astype(f"{values.dtype.kind}8[ns]").view(np.int64)
+        values = values - _EXCEL_1970 if self.unit == "excel" else values
         known = np.isfinite(values)
         largest = float(np.abs(values[known]).max(initial=0))
         if not self.unit and known.any():

@@ -63,7 +63,7 @@ class _Lines(io.TextIOBase):
     """A log as python-can needs it: with no empty lines, and with times from the start."""
 
     def __init__(self, file: IO[str], intake: Intake) -> None:
-        self.events = 0
+        self.events, self.restarted = 0, True
         self._lines = self._read(file, intake)
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
@@ -80,12 +80,17 @@ class _Lines(io.TextIOBase):
                     line = f"{(now := now + Decimal(event[1])):f}{event[2]}"
                 if not self.events % STEP_FRAMES:
                     intake.reached(size)
-            relative = relative or bool(not event and _RELATIVE.match(line))
-            if event or _TRIGGER.match(line):
-                # The reader drops the first line that is no header, whenever it starts.
-                yield from ("-", line)
             elif _HEADER.match(line):
+                relative = relative or bool(_RELATIVE.match(line))
                 yield line
+                continue
+            elif not _TRIGGER.match(line):
+                continue
+            if self.restarted:
+                # Whenever the reader starts, it drops the first line that is no header.
+                self.restarted = False
+                yield "-"
+            yield line
 
 
 def _asc_frames(lines: _Lines, intake: Intake) -> Iterator[Frame]:
@@ -100,6 +105,7 @@ def _asc_frames(lines: _Lines, intake: Intake) -> Iterator[Frame]:
             return
         except (ValueError, IndexError, OverflowError) as error:
             # It goes on with the next line.
+            lines.restarted = True
             if "datetime" in str(error):
                 reader.relative_timestamp = True
 
@@ -109,7 +115,7 @@ def _length(message: can.Message) -> int:
 
 
 def _frame(message: can.Message, time_ns: int) -> Frame:
-    data, bus = bytes(message.data[:64]), message.channel or 0
-    length = _length(message) if message.is_remote_frame else len(data)
-    id_ = message.arbitration_id & 0x1FFFFFFF
-    return str(bus), time_ns, id_, length, flags_of(message), data
+    data = bytes(message.data)
+    length = _length(message) if message.is_remote_frame else min(len(data), 64)
+    bus = cast(int, message.channel or 0)
+    return bus, time_ns, message.arbitration_id & 0x1FFFFFFF, length, flags_of(message), data

@@ -1,8 +1,13 @@
-"""What ASAM's standard for bus logging calls the parts of a CAN frame."""
+"""How candump and MDF's bus logging store the flags of a CAN frame."""
 
 import numpy as np
 
 from sensorloop.layouts import CanFlag
+
+ERROR_BIT = 1 << 29
+"""In SocketCAN's id."""
+FD_SHIFT = CanFlag.BITRATE_SWITCH.bit_length() - 1
+"""It has the bit-rate switch and the error state in its two lowest bits."""
 
 EVENTS = {"CAN_DataFrame": 0, "CAN_RemoteFrame": CanFlag.REMOTE, "CAN_ErrorFrame": CanFlag.ERROR}
 BITS = {

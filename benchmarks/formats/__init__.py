@@ -1,0 +1,1 @@
+"""`import` and `export`, beside each format's own library."""
