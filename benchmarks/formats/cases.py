@@ -5,7 +5,6 @@ are in MB of the library's file.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,11 +19,12 @@ from benchmarks.formats.libraries import FORMATS, write_foxglove
 from benchmarks.formats.loads import Load
 from benchmarks.recorder.files import checksum, prepare, timed
 from benchmarks.rows import Case, Row, against_best
+from sensorloop.formats.importers.walk import size_of
 
 ROUNDS = 3
 SMALL_BYTES, LARGE_BYTES = 1e6, 2e9
 # The usual size, in bytes and in samples, whichever is less.
-USUAL_BYTES, USUAL_SAMPLES = 500e6, 300_000
+USUAL_BYTES, USUAL_SAMPLES = 300e6, 200_000
 
 Side = Callable[[Path], object]
 
@@ -83,7 +83,7 @@ def importing(case: str) -> Iterator[Row]:
                 "ours": partial(sensorloop.import_files, source),
                 library: lambda _, source=source: read(source),  # type: ignore[misc]
             }
-            size, check = source.stat().st_size, partial(_check_recording, load)
+            size, check = size_of(source), partial(_check_recording, load)
             yield from _rows(case + ending, _race(sides, ".rec", size, check))
 
 
@@ -130,7 +130,7 @@ def _through_commands(name: str, load: Load) -> dict[str, tuple[float, float]]:
         os.sync()
         found["import"] = _command("import", path, "-o", rec)
         _check_recording(load, rec)
-        size = path.stat().st_size / 1e6
+        size = size_of(path) / 1e6
     return {command: (size / seconds, peak) for command, (seconds, peak) in found.items()}
 
 
@@ -140,9 +140,7 @@ def large(case: str) -> Iterator[Row]:
     sample = _loads(name)["-small"]
     with _folder() as folder:
         write(path := folder / f"a{suffix}", sample)
-        payload_share = sum(map(len, sample.payloads())) / path.stat().st_size
-        if shutil.disk_usage(folder).free < LARGE_BYTES * (2 + payload_share):
-            raise OSError(f"{folder} has too little room")
+        payload_share = sum(map(len, sample.payloads())) / size_of(path)
     tenth, whole = (
         _through_commands(name, sample.of_bytes(LARGE_BYTES * payload_share / n)) for n in (10, 1)
     )

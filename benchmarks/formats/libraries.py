@@ -6,6 +6,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import av
 import can
 import dpkt
 import foxglove
@@ -15,13 +16,14 @@ from asammdf import MDF, Signal
 from mcap.reader import make_reader
 from mcap.writer import CompressionType
 from mcap.writer import Writer as McapWriter
-from pyubx2 import UBXReader
+from osi3.osi_groundtruth_pb2 import GroundTruth
+from pyubx2.ubxreader import UBXReader
 from rosbags import rosbag1, rosbag2
 
 from benchmarks.formats import loads
 from benchmarks.formats.loads import START_NS, STEP_NS, Load
 from sensorloop import layouts
-from sensorloop.formats.osi_messages import GroundTruth
+from sensorloop.formats.mp4 import Packet, write_mp4
 
 
 class Format(NamedTuple):
@@ -139,7 +141,9 @@ def _read_mdf(path: Path) -> int:
 
 def _write_npy(path: Path, load: Load) -> None:
     columns = _columns(load)
-    np.save(path, np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    np.save(
+        path, np.rec.fromarrays(list(columns.values()), [(n, c.dtype) for n, c in columns.items()])
+    )
 
 
 def _write_osi(path: Path, load: Load) -> None:
@@ -159,9 +163,29 @@ def _write_ubx(path: Path, load: Load) -> None:
 
 
 def _read_ubx(path: Path) -> int:
-    """It only splits the messages, which is a hundred times quicker than parsing them."""
+    """It only splits the messages, and checks no checksum. Parsing them is far slower."""
     with path.open("rb") as file:
-        return _count(UBXReader(file, parsing=False))
+        return _count(UBXReader(file, parsing=0))
+
+
+def _write_mp4(path: Path, load: Load) -> None:
+    first = load.pool[0]
+    write_mp4(path, (Packet(load.channel, t, data, data is first) for t, data in load.samples()))
+
+
+def _read_mp4(path: Path) -> int:
+    with av.open(path) as video:
+        return _count(bytes(packet) for packet in video.demux() if packet.size)
+
+
+def _write_jpegs(path: Path, load: Load) -> None:
+    path.mkdir()
+    for number, picture in enumerate(load.payloads()):
+        (path / f"{number}.jpg").write_bytes(picture)
+
+
+def _read_jpegs(path: Path) -> int:
+    return _count(file.read_bytes() for file in path.iterdir())
 
 
 def _write_plain_mcap(path: Path, load: Load) -> None:
@@ -193,4 +217,6 @@ FORMATS = {
     "npy": Format("NumPy", ".npy", loads.signals, _write_npy, lambda p: len(np.load(p)), False),
     "ubx": Format("pyubx2", ".ubx", loads.fixes, _write_ubx, _read_ubx, False),
     "osi": Format("protobuf", ".osi", loads.truths, _write_osi, _read_osi),
+    "mp4": Format("PyAV", ".mp4", loads.packets, _write_mp4, _read_mp4, False),
+    "jpeg": Format("read_bytes", "", loads.jpegs, _write_jpegs, _read_jpegs, False),
 }

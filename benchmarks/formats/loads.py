@@ -1,5 +1,6 @@
 """What the files hold. Each load goes round a pool of payloads that is larger than any chunk."""
 
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -7,15 +8,19 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
-from pyubx2 import GET, UBXMessage
+from osi3.osi_groundtruth_pb2 import GroundTruth
+from pyubx2.ubxmessage import UBXMessage
 from rosbags.typesys import Stores, get_typestore
 
 from benchmarks.encoder.footage import Clip
 from benchmarks.osi.traffic import frames
 from benchmarks.recorder.files import checksum
 from sensorloop import Channel, Schema, Writer, layouts
-from sensorloop.formats.osi_messages import GroundTruth, osi_channel
+from sensorloop.formats.osi_messages import osi_channel
+from sensorloop.media.encode import to_jpeg
+from sensorloop.media.packets import whole
 
 START_NS = 1_700_000_000 * 10**9
 STEP_NS = 250_000
@@ -111,9 +116,7 @@ def signals() -> Load:
 @cache
 def fixes() -> Load:
     """UBX NAV-PVT, all of one epoch."""
-    messages = (
-        UBXMessage("NAV", "NAV-PVT", GET, lat=a, lon=b) for a, b in _walk(2)[:2000].tolist()
-    )
+    messages = (UBXMessage("NAV", "NAV-PVT", 0, lat=a, lon=b) for a, b in _walk(2)[:2000].tolist())
     return Load(Channel("gnss", "raw"), [message.serialize() for message in messages])
 
 
@@ -124,3 +127,25 @@ def truths() -> Load:
     for frame in parsed:
         frame.timestamp.Clear()
     return Load(osi_channel("truth", GroundTruth), [frame.SerializeToString() for frame in parsed])
+
+
+@cache
+def jpegs() -> Load:
+    pool = [to_jpeg(scene, 90) for scene in Clip.make((1280, 720)).scenes]
+    return Load(Channel("camera", "jpeg"), pool)
+
+
+@cache
+def packets() -> Load:
+    """H.264 of 1280x720 with a keyframe first, as it comes out of an MP4 file."""
+    with tempfile.TemporaryDirectory() as folder:
+        with av.open(path := f"{folder}/a.mp4", "w") as out:
+            stream = out.add_stream("libx264", 30, {"bf": "0", "qp": "18", "preset": "ultrafast"})
+            stream.codec_context.width, stream.codec_context.height = 1280, 720
+            for scene in Clip.make((1280, 720)).scenes:
+                out.mux(stream.encode(av.VideoFrame.from_ndarray(scene, "bgr24")))
+            out.mux(stream.encode(None))
+        with av.open(path) as video:
+            some = (packet for packet in video.demux() if packet.size)
+            pool = list(map(bytes, whole(video.streams.video[0], some)))
+    return Load(Channel("camera", "h264", width=1280, height=720), pool)

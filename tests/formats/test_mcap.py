@@ -67,7 +67,9 @@ def test_import_then_export_gives_the_same_messages(
 
 def test_large_and_small_payloads_keep_their_order_and_the_index_is_right(tmp_path, imported):
     rng = random.Random(2)
-    sizes = [rng.choice([16] * 40 + [rng.randrange(999), 70_000]) for _ in range(3000)]
+    sizes = [
+        rng.choice([16] * 400 + [rng.randrange(999)] * 9 + [70_000, 600_000]) for _ in range(3000)
+    ]
     messages = [(rng.randrange(4), n // 50, 0, rng.randbytes(s)) for n, s in enumerate(sizes)]
     recording, _ = imported(write_mcap(tmp_path / "a.mcap", messages))
     assert [s.sequence for s in recording.samples("/imu")][:3] == [0, 1, 2]

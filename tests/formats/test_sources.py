@@ -165,3 +165,14 @@ def test_real_mcap_files_and_captures_come_back(real_data, imported, tmp_path):
     assert (
         sum(bool(schema) and schema[0] == "foxglove.PointCloud" for _, schema, _ in velodyne) >= 4
     )
+
+
+def test_a_channel_whose_description_changes_leaves_whole(tmp_path):
+    with sensorloop.Writer(tmp_path / "a.rec") as out:
+        for number, port in enumerate([1, 2, 3, 2]):
+            addresses = {"udp_destination": f"10.0.0.1:{port}"}
+            with out.channel("udp", encoding="raw", metadata=addresses) as sender:
+                sender.send(b"x", number)
+    for name in "a.pcap", "a.db3", "a.mcap":
+        sensorloop.export(tmp_path / "a.rec", tmp_path / name)
+        assert sensorloop.import_files(tmp_path / name, tmp_path / f"{name}.rec").samples == 4

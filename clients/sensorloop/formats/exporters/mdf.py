@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.batch import Ints
+from sensorloop.channel import Channel
 from sensorloop.errors import LimitError
 from sensorloop.extras import extra
 from sensorloop.formats.can_bits import BITS, EVENTS, LENGTHS
@@ -44,12 +46,19 @@ def write(outflow: Outflow, path: Path) -> None:
         others = [name for name in outflow.totals if name not in buses]
         for step in outflow.groups(*others) if others else ():
             for batch in step.batches:
-                units = json.loads(batch.channel.metadata.get("units", "{}"))
+                units = _units(batch.channel)
                 for times_ns, tables in tables_of(outflow, batch):
                     for table in tables:
                         _add_table(groups, outflow, batch.channel.name, times_ns, table, units)
         # It would choose the name's ending itself.
         mdf.save(path.with_name("draft.mf4"), overwrite=True).rename(path)
+
+
+def _units(channel: Channel) -> dict[str, str]:
+    """As `import` stores them. Anybody else may have put anything there."""
+    with suppress(KeyError, ValueError, AttributeError):
+        return {name: str(unit) for name, unit in json.loads(channel.metadata["units"]).items()}
+    return {}
 
 
 class _Groups:
@@ -82,7 +91,12 @@ class _Groups:
 
 
 def _add_table(
-    groups: _Groups, outflow: Outflow, channel: str, times_ns: Ints, table: Table, units: Any
+    groups: _Groups,
+    outflow: Outflow,
+    channel: str,
+    times_ns: Ints,
+    table: Table,
+    units: dict[str, str],
 ) -> None:
     columns = {}
     for name, column in table.flat().items():

@@ -34,7 +34,9 @@ class Outflow:
     ) -> None:
         self.recording, self.report = recording, Report()
         self.rate_hz, self.extra_topics = rate_hz, extra_topics
-        self.channels = list(map(recording.described, recording.select(patterns).spans))
+        # Equal descriptions are one object here, so that exporters can tell them by identity.
+        self._described = {c: recording.described(c) for c in recording.select(patterns).spans}
+        self.channels = list(self._described.values())
         """A channel whose description has changed is here with each."""
         names = {channel.name for channel in self.channels}
         self.totals = {s.channel.name: s for s in recording.summary() if s.channel.name in names}
@@ -79,9 +81,7 @@ class Outflow:
     def groups(self, *names: str) -> Iterator[Group]:
         """Of these channels, or of all that are kept."""
         for group in self.recording.groups(names or self.totals) if self.totals else ():
-            batches = [
-                b._replace(channel=self.recording.described(b.channel)) for b in group.batches
-            ]
+            batches = [b._replace(channel=self._described[b.channel]) for b in group.batches]
             for batch in batches:
                 self.report.channels[batch.channel.name] += len(batch.rows)
             yield group._replace(batches=batches)

@@ -20,6 +20,7 @@ from sensorloop.sample import Sample
 
 _CAN_FRAME = "uint32 id\nbool is_rtr\nbool is_extended\nbool is_error\nuint8 dlc\nuint8[8] data"
 _FD_FRAME = "uint32 id\nbool is_extended\nbool is_error\nuint8 len\nuint8[<=64] data"
+_RENAMED = {"tf/msg/tfMessage": "tf2_msgs/msg/TFMessage"}
 _GREY = {"uint8": "mono8", "uint16": "mono16", "float32": "32FC1"}
 _POINT_TYPES = "int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64"
 _UNKNOWN = [0.0] * 9
@@ -42,6 +43,7 @@ def conversions_of(channel: Channel) -> Iterator[Conversion]:
         yield Conversion("", schema, lambda sample, _: [sample.payload])
     elif channel.encoding == "ros1" and channel.schema:
         schema, convert = ros1_to_cdr(channel.schema)
+        schema = schema._replace(name=_RENAMED.get(schema.name, schema.name))
         yield Conversion("", schema, lambda sample, _: [convert(sample.payload)])
     elif channel.encoding in ("jpeg", "png"):
         yield _conversion("sensor_msgs/msg/CompressedImage", _compressed_image)

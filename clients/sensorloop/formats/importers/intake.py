@@ -34,13 +34,15 @@ from sensorloop.formats.topics import OusterTopics
 from sensorloop.rec.annotations import ANY_CONTENT
 from sensorloop.rec.selection import EARLIEST_NS, LATEST_NS
 from sensorloop.rec.writer import Writer
-from sensorloop.sender import LARGE_BYTES, ROW_BYTES
+from sensorloop.sender import ROW_BYTES
 
 STEP_BYTES = 2 << 20
 """About how much an importer takes at a time."""
 CUT_OFF = "bytes at the end, which is cut off"
 DAMAGED = "bytes that are damaged"
 
+# Copying a smaller payload costs less than handing it over by itself.
+_LARGE_BYTES = 512 << 10
 _RELEASED_BYTES = 16 << 20
 
 
@@ -109,7 +111,7 @@ class Intake:
         return inlet
 
     def add(self, inlet: Inlet, time_ns: int, payload: bytes, flags: int = 0) -> None:
-        if large := (size := len(payload)) >= LARGE_BYTES:
+        if large := (size := len(payload)) >= _LARGE_BYTES:
             self.flush()
         # One flat list: a tuple for each sample would keep the garbage collector busy.
         self._waiting += inlet.number, time_ns, payload, flags
@@ -215,9 +217,9 @@ class Intake:
         filled.end_ns = max(filled.end_ns, int(rows[:, TIME].max()))
         self.report.channels[channel.name] = filled.count
         cuts = [0, len(rows)]
-        if largest >= LARGE_BYTES and len(rows) > 1:
+        if largest >= _LARGE_BYTES and len(rows) > 1:
             # Large payloads go by themselves, which spares copying them together.
-            large = np.flatnonzero(rows[:, SIZE] >= LARGE_BYTES)
+            large = np.flatnonzero(rows[:, SIZE] >= _LARGE_BYTES)
             cuts = np.unique([*cuts, *large, *large + 1]).tolist()
         return [Batch(channel, rows[start:stop], data) for start, stop in pairwise(cuts)]
 

@@ -4,13 +4,15 @@ import gc
 import json
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +39,7 @@ LEAST_STEP_RECORDS = 4096
 
 # What is left to do in an unfinalised file: the counts of records, and the last block's length.
 _FLAGS_AT, _COUNT_ANEW = 60, b"\5"
+_EMPTY_BLOCK_BYTES = 24
 
 
 def read(source: Source, intake: Intake) -> None:
@@ -94,19 +97,21 @@ def _opened(path: Path, intake: Intake) -> Iterator[Any]:
     raise InvalidError(f"{path} is no MDF file, or is damaged or cut off: {cause}")
 
 
-def _mdf(path: Path, file: BinaryIO, intake: Intake) -> MDF:
+def _mdf(path: Path, file: BufferedReader, intake: Intake) -> MDF:
     options: dict[str, Any] = {"process_bus_logging": False}
     # By name it maps the whole file, but only so does it finalise a logger's, in a copy.
     unfinalised = any(file.read(_FLAGS_AT + 4)[_FLAGS_AT:])
     try:
         return MDF(path if unfinalised else file, **options)
     except MdfException as error:
-        if "Incomplete block" not in str(error):
+        found = re.search(r"Incomplete block at (0x\w+)", str(error))
+        if not found or os.pread(file.fileno(), 4, at := int(found[1], 16)) != b"##DT":
             raise
     # Where only records are missing, it can count them anew, as it would for a logger.
     with tempfile.NamedTemporaryFile(suffix=".mf4", dir=intake.scratch) as copy:
         shutil.copyfile(path, copy.name)
         os.pwrite(copy.fileno(), _COUNT_ANEW, _FLAGS_AT)
+        os.pwrite(copy.fileno(), _EMPTY_BLOCK_BYTES.to_bytes(8, "little"), at + 8)
         intake.note("it is cut off")
         return MDF(copy.name, **options)
 

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 
 from sensorloop.channel import Channel
@@ -72,8 +73,7 @@ def _picture(blank: Channel, data: bytes) -> tuple[Channel, bytes] | None:
             return None
     except (struct.error, IndexError, KeyError):
         return None
-    channel = Channel.of(blank, encoding=encoding, kind="camera", width=width, height=height)
-    return (channel, data) if whole else None
+    return (_camera(blank, encoding, width, height), data) if whole else None
 
 
 def _mosaic(blank: Channel, path: Path, given: str) -> tuple[Channel, bytes] | None:
@@ -92,6 +92,12 @@ def _mosaic(blank: Channel, path: Path, given: str) -> tuple[Channel, bytes] | N
     bits = int(depth[1] or depth[2]) if depth else 0
     for encoding, mosaic in BAYER.items():
         if mosaic.order == order[0] and len(data) * 8 == width * height * mosaic.bits:
-            fields = {"width": width, "height": height, "bit_depth": bits * (bits < mosaic.bits)}
-            return Channel.of(blank, encoding=encoding, kind="camera", **fields), data
+            return _camera(blank, encoding, width, height, bits * (bits < mosaic.bits)), data
     return None
+
+
+@lru_cache(maxsize=16)
+def _camera(blank: Channel, encoding: str, width: int, height: int, bits: int = 0) -> Channel:
+    return Channel.of(
+        blank, encoding=encoding, kind="camera", width=width, height=height, bit_depth=bits
+    )
