@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sensorloop
 from sensorloop.bridges.capture import Outlet, Sensor
-from sensorloop.errors import LimitError, file_errors
+from sensorloop.errors import InvalidError, LimitError, file_errors
 from sensorloop_cli.output import print_json, printable, size_text
 from sensorloop_cli.signals import stop_signal
 
@@ -30,6 +30,8 @@ def content_of(path: Path) -> bytes:
         content = file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise LimitError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes")
+    if not content:
+        raise InvalidError(f"{path} is empty")
     return content
 
 

@@ -263,6 +263,30 @@ def test_frames_go_as_they_come_where_a_channel_can_hold_them(
         assert sample.array()[20, 30].tolist() == pytest.approx([20 * n, 90, 160], abs=5)
 
 
+def test_a_live_stream_s_times_are_not_put_off_by_the_wait_for_its_first_frames(loop):
+    def camera(server):
+        with (
+            server.accept()[0] as link,
+            link.makefile("wb", 0) as file,
+            av.open(file, "w", "nut", {"flush_packets": "1"}) as out,
+        ):
+            stream = out.add_stream("mjpeg", 50, width=32, height=32, pix_fmt="yuvj420p")
+            for n in range(40):
+                out.mux(stream.encode(av.VideoFrame(32, 32, "yuvj420p")))
+                time.sleep(max(0, began + n / 50 - time.time()))
+
+    samples, began = loop.subscribe("remote"), time.time()
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as thread:
+        thread.submit(camera, server)
+        url = f"tcp://127.0.0.1:{server.getsockname()[1]}"
+        sensor = VideoSensor(url, "remote", options={"fpsprobesize": "0"})
+        time.sleep(0.4)
+        with capturing(loop, sensor):
+            taken = take(samples, 40)
+    assert np.diff([sample.time_ns for sample in taken]).tolist() == [20_000_000] * 39
+    assert max(sample.time_ns - sample.publish_ns for sample in taken) < 200_000_000
+
+
 def test_a_source_that_ends_ends_the_command_with_its_counts(bus):
     source = "testsrc=size=32x32:rate=100:duration=0.1"
     result = run(
@@ -274,7 +298,7 @@ def test_a_source_that_ends_ends_the_command_with_its_counts(bus):
 
 def test_what_cannot_be_opened_is_refused_and_a_password_stays_unsaid(tmp_path):
     url = f"rtsp://admin:se/c@ret@127.0.0.1:{(port := free_port())}/key?token=secret"
-    assert without_secrets(url) == f"rtsp://127.0.0.1:{port}"
+    assert without_secrets(url) == without_secrets("rtsp://camera/?key=a@b") == "rtsp://"
     url = url.replace("se/c@ret", "secret")
     with sender(port) as taken:
         for opening, cause in (
@@ -286,6 +310,7 @@ def test_what_cannot_be_opened_is_refused_and_a_password_stays_unsaid(tmp_path):
             (lambda: VideoSensor("a", "camera", format="none"), "no input format 'none'"),
             (lambda: SerialSensor(str(tmp_path), "gnss", baud=9600), "cannot open"),
             (lambda: UdpSensor(f"127.0.0.1:{taken.getsockname()[1]}", "udp"), "already in use"),
+            (lambda: UdpSensor("127.0.0.1:0", "udp", metadata={"model": "X"}), "no model 'X'"),
             (lambda: UdpSensor("127.0.0.1:0", "udp"), "HOST:PORT"),
             (
                 lambda: CanSensor(
@@ -294,5 +319,5 @@ def test_what_cannot_be_opened_is_refused_and_a_password_stays_unsaid(tmp_path):
                 "no DBC",
             ),
         ):
-            with pytest.raises(sensorloop.InvalidError, match=cause):
+            with pytest.raises(sensorloop.Error, match=cause):
                 opening()

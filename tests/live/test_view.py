@@ -111,16 +111,13 @@ def test_live_pictures_signals_and_every_packet_of_a_turn_arrive(live, loop):
         subscribed(loop, viewer, "camera", "can/M", "lidar/points")
         camera.send(picture, 70 * MS)
         shown = next_on(viewer, "camera")
-        assert (shown.time_ns, viewer.time_ns, np.array_equal(shown.array(), picture)) == (
-            70 * MS,
-            70 * MS,
-            True,
-        )
+        assert (shown.time_ns, np.array_equal(shown.array(), picture)) == (70 * MS, True)
         can.send_many(np.array([(1, 1, 0, [n] * 8) for n in range(200)], layouts.CAN), range(200))
         assert [viewer.take().message()["S"] for _ in range(200)] == list(range(0, 400, 2))
         for n in range(120):
             lidar.send(packet(n), n * MS)
         assert [len(viewer.take().array()) // 384 for _ in range(2)] == [38, 75]
+        assert 70 * MS <= viewer.time_ns < 120 * MS
 
 
 def test_neither_a_viewer_that_reads_nothing_nor_a_stopped_view_holds_a_publisher_back(live, loop):

@@ -137,6 +137,11 @@ def test_osi_s_objects_are_boxes_and_the_vehicle_moves_among_them():
     assert turn(moving.cubes[0].pose.orientation) == pytest.approx(rotation_of([0.1, 0, 0.5]))
     assert [[point.y for point in line.points] for line in static.lines] == [[1, 2]] * 2
     assert found["gt/vehicle"][0].message().translation.x == 5
+    hostless = shown(osi_channel("gt", GroundTruth), [GroundTruth(**objects).SerializeToString()])
+    assert (list(hostless), len(hostless["gt/scene"][0].message().entities[0].cubes)) == (
+        ["gt", "gt/scene"],
+        1,
+    )
     data = SensorData(moving_object=[{"base": base}], mounting_position={"position": {"z": 2}})
     found = shown(osi_channel("radar", SensorData), [data.SerializeToString()])
     assert found["radar/scene"][0].message().entities[0].cubes[0].pose.position.x == 5

@@ -135,6 +135,20 @@ def test_z_zero_plays_packets_as_points_after_every_other_fault(cluster, velodyn
     assert (len(points), np.hypot(points["x"], points["y"]).min() < 5) == (150 * 384, True)
 
 
+def test_z_zero_that_comes_and_goes_during_a_replay_loses_no_packet(cluster, write):
+    with write() as out:
+        out.channel(lidar_channel(packet(0))).send_many([packet(n) for n in range(6)], range(6))
+    with cluster.subscribe("lidar") as samples:
+        replay = cluster.replays.start(out.path, paused=True)
+        replay.step(2)
+        replay.add_fault("lidar", "z_zero")
+        replay.step(2)
+        replay.remove_fault()
+        replay.resume()
+        found = [(s.info.encoding, s.missed, s.array()["z"].any()) for s in take(samples, 6)]
+    assert found == [("raw", 0, True)] * 2 + [("struct", 0, False)] * 2 + [("struct", 0, True)] * 2
+
+
 def test_a_replayed_bag_s_cameras_feed_the_encoder(cluster, write):
     with write() as out:
         for name in "rgb", "jpeg":

@@ -6,9 +6,16 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from sensorloop import layouts
-from sensorloop.bridges.capture import POLL_SECONDS, Outlet, Sensor, enlarge_buffer, kernel_drops
+from sensorloop.bridges.capture import (
+    Outlet,
+    Sensor,
+    enlarge_buffer,
+    kernel_drops,
+    receive_until,
+)
 from sensorloop.channel import Channel
 from sensorloop.devices.can_bus import CAN_ERRORS, flags_of, open_bus
 from sensorloop.errors import Error
@@ -53,22 +60,16 @@ class CanSensor(Sensor):
 
     def capture(self, outlet: Outlet, stop: threading.Event) -> None:
         try:
-            while not stop.is_set():
-                self._receive(outlet, POLL_SECONDS)
-            # What came before the end is in a buffer still.
-            end_ns = time.time_ns()
-            while 0 < self._receive(outlet, 0) < end_ns:
-                pass
+            receive_until(stop, partial(self._receive, outlet))
         except Error:
             raise
         except CAN_ERRORS as error:
             raise Error(f"cannot read {self.place}: {error}") from None
         outlet.lose(self._channel.name, self._dropped())
 
-    def _receive(self, outlet: Outlet, timeout: float) -> int:
-        """Passes one frame on, and gives its time; 0 if there is none."""
+    def _receive(self, outlet: Outlet, timeout: float) -> bool:
         if (message := self._bus.recv(timeout)) is None:
-            return 0
+            return False
         # A float holds today's time to a quarter of a microsecond.
         time_ns = round(message.timestamp * 1e6) * 1000 or time.time_ns()
         if self._shift_ns is None:
@@ -79,7 +80,7 @@ class CanSensor(Sensor):
             self._channel, self._record = replace(self._channel, dtype=layouts.CAN_FD), _FD
         record = self._record.pack(message.arbitration_id, length, flags_of(message), message.data)
         outlet.send(self._channel, record, time_ns + self._shift_ns, self._dropped())
-        return time_ns + self._shift_ns
+        return True
 
     def _dropped(self) -> int:
         """Since the last call. They were lost behind what is in the buffer, so the gap is early."""

@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from sensorloop.channel import Channel
 
 # How long a capture waits for its sensor before it looks whether it is to stop.
 POLL_SECONDS = 0.1
+DRAIN_SECONDS = 5.0
 RECEIVE_BUFFER_BYTES = 64 << 20
 # From Linux's socket.h, where Python has no names for them.
 SO_RCVBUFFORCE, SO_MEMINFO = 33, 55
@@ -93,6 +95,16 @@ class Sensor(ABC):
 
     def __exit__(self, *_: object) -> None:
         self._resources.close()
+
+
+def receive_until(stop: threading.Event, receive: Callable[[float], bool]) -> None:
+    """`receive` waits so many seconds for one sample, and says whether there was one."""
+    while not stop.is_set():
+        receive(POLL_SECONDS)
+    # What came before the end is in a buffer still.
+    deadline = time.monotonic() + DRAIN_SECONDS
+    while receive(0) and time.monotonic() < deadline:
+        pass
 
 
 def enlarge_buffer(receiver: socket.socket, size: int = RECEIVE_BUFFER_BYTES) -> None:

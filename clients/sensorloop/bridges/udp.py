@@ -5,21 +5,22 @@ import select
 import socket
 import struct
 import threading
-import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sensorloop.address import udp_address
 from sensorloop.bridges.capture import (
-    POLL_SECONDS,
     RECEIVE_BUFFER_BYTES,
     Outlet,
     Sensor,
     enlarge_buffer,
     kernel_drops,
+    receive_until,
 )
 from sensorloop.channel import Channel, checked_name
 from sensorloop.errors import InvalidError
+from sensorloop.lidar.packets import lidar_of
 from sensorloop.lidar.streams import ouster_port, udp_channel
 
 MAX_SENDERS = 16
@@ -58,7 +59,10 @@ class UdpSensor(Sensor):
         self._sender = sender and udp_address(f"{sender}:1")[1][0]
         self._streams: dict[str, _Stream] = {}
         self._drops, self._last_name = 0, name
+        # Wrong metadata is refused now, and not when the recording is read.
         ouster_port(ouster)
+        if "model" in self._metadata:
+            lidar_of(Channel(name, "raw", metadata=self._metadata), "velodyne")
         family, local = udp_address(address)
         receiver = self._socket = self._resources.enter_context(
             socket.socket(family, socket.SOCK_DGRAM)
@@ -77,28 +81,21 @@ class UdpSensor(Sensor):
         receiver.setblocking(False)
 
     def capture(self, outlet: Outlet, stop: threading.Event) -> None:
-        while not stop.is_set():
-            if not self._receive(outlet):
-                select.select([self._socket], [], [], POLL_SECONDS)
-        # What came before the end is in the buffer still.
-        end_ns = time.time_ns()
-        while 0 < self._receive(outlet) < end_ns:
-            pass
+        receive_until(stop, partial(self._receive, outlet))
         outlet.lose(self._last_name, (kernel_drops(self._socket) - self._drops) % (1 << 32))
 
-    def _receive(self, outlet: Outlet) -> int:
-        """Passes one datagram on, and gives its time on the host's clock; 0 if there is none."""
+    def _receive(self, outlet: Outlet, timeout: float) -> bool:
         try:
             datagram, ancillary, _, (host, port, *_) = self._socket.recvmsg(
                 _DATAGRAM_BYTES, _ANCILLARY_BYTES
             )
         except BlockingIOError:
-            return 0
+            return bool(select.select([self._socket], [], [], timeout)[0])
         host_ns, card_ns, drops = stamps_in(ancillary)
         if not (
             stream := self._streams.get(host) or self._admit(outlet, datagram, host, port, card_ns)
         ):
-            return host_ns
+            return True
         time_ns = host_ns
         if stream.card_ahead_ns is not None:
             stream.card_ahead_ns = card_ns - host_ns if card_ns else stream.card_ahead_ns
@@ -107,7 +104,7 @@ class UdpSensor(Sensor):
         dropped, self._drops = (drops - self._drops) % (1 << 32), drops
         outlet.send(stream.channel, datagram, time_ns, dropped)
         self._last_name = stream.channel.name
-        return host_ns
+        return True
 
     def _admit(
         self, outlet: Outlet, first: bytes, host: str, port: int, card_ns: int

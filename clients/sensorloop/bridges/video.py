@@ -1,11 +1,11 @@
 """A V4L2 camera, or any other input of FFmpeg's."""
 
+import os
 import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from itertools import count, takewhile
-from pathlib import Path
+from itertools import count, islice, takewhile
 from typing import Any
 
 import av
@@ -21,6 +21,8 @@ from sensorloop.media.packets import KEPT, colors_of, packet_channel, whole
 from sensorloop.sample import Flag
 
 OPEN_SECONDS, SILENCE_SECONDS = 15.0, 10.0
+# A packet that is this much earlier than the one before led us to expect had been waiting too.
+RUSH_NS, MAX_HELD_PACKETS = 2_000_000, 600
 # FFmpeg's pixel formats that a channel holds as they are.
 _PLAIN = {
     "bgr24": "bgr8",
@@ -52,8 +54,6 @@ class VideoSensor(Sensor):
         self.place, self._name = without_secrets(source), checked_name(name)
         format = format or ("v4l2" if re.match(r"/dev/(video|v4l/)", source) else "")
         self._stamped = format in ("v4l2", "video4linux2")
-        # What has no pace of its own is given that of its times.
-        self._paced = format == "lavfi" or ("://" not in source and Path(source).is_file())
         options = {**({"timestamps": "abs"} if self._stamped else {}), **(options or {})}
         try:
             container = av.open(
@@ -68,6 +68,8 @@ class VideoSensor(Sensor):
             self._resources.close()
             raise InvalidError(f"{self.place} holds no video")
         self._stream = container.streams.video[0]
+        # What has no pace of its own is given that of its times.
+        self._paced = format == "lavfi" or bool(container.duration) or os.path.isfile(source)  # noqa: PTH113
         codec = self._stream.codec_context
         self._as_it_comes = codec.name in KEPT and not (codec.has_b_frames or decode)
         self._fields: dict[str, Any] = {
@@ -83,7 +85,9 @@ class VideoSensor(Sensor):
         self._layout: tuple[dict[str, Any], Channel] | None = None
 
     def capture(self, outlet: Outlet, stop: threading.Event) -> None:
-        packets = takewhile(lambda _: not stop.is_set(), self._container.demux(self._stream))
+        packets = self._in_step(
+            takewhile(lambda _: not stop.is_set(), self._container.demux(self._stream))
+        )
         samples = self._kept(packets) if self._as_it_comes else self._decoded(packets)
         try:
             for channel, payload, pts, flags in samples:
@@ -95,17 +99,39 @@ class VideoSensor(Sensor):
         except av.FFmpegError as error:
             silent = isinstance(error, av.error.ExitError)
             cause = f"nothing has come for {SILENCE_SECONDS:g} s" if silent else error.strerror
-            raise Error(f"cannot read {self.place}: {cause}") from None
+            if not stop.is_set():
+                raise Error(f"cannot read {self.place}: {cause}") from None
         outlet.lose(self._name, self._dropped)
 
+    def _in_step(self, packets: Iterator[av.Packet[Any]]) -> Iterator[av.Packet[Any]]:
+        """Ties a live stream's times to the host's clock, once packets no longer come in a rush.
+
+        The first have been waiting since FFmpeg began to probe the stream.
+        """
+        held = []
+        for packet in () if self._paced or self._stamped else islice(packets, MAX_HELD_PACKETS):
+            held.append(packet)
+            if packet.dts is not None:
+                shift_ns = time.time_ns() - self._nanoseconds(packet.dts)
+                if self._shift_ns is not None and shift_ns > self._shift_ns - RUSH_NS:
+                    break
+                self._shift_ns = shift_ns
+            elif packet.pts is None and len(held) > 1:
+                break
+        yield from held
+        yield from packets
+
+    def _nanoseconds(self, ticks: int) -> int:
+        tick = self._stream.time_base
+        return int(ticks * tick.numerator * 10**9 // tick.denominator) if tick else 0
+
     def _time_ns(self, pts: int | None) -> int:
-        """A stream's own times are moved to the host's clock, by its first frame's arrival."""
-        if pts is None or not (tick := self._stream.time_base):
+        if pts is None:
             if not (self._paced and self._fields["rate_hz"]):
                 return time.time_ns()
             time_ns: int = round(next(self._untimed) * 1e9 / self._fields["rate_hz"])
         else:
-            time_ns = pts * tick.numerator * 10**9 // tick.denominator
+            time_ns = self._nanoseconds(pts)
         if self._shift_ns is None:
             self._shift_ns = time.time_ns() - time_ns
         return time_ns + self._shift_ns
@@ -156,6 +182,7 @@ class VideoSensor(Sensor):
 
 def without_secrets(source: str) -> str:
     """Of a URL only the scheme and the host: a password or a key can be in any other part."""
-    if not (url := re.match(r"(.*?://)(?:.*@)?([^/?#&;]*)", source, re.DOTALL)):
-        return source
-    return url[1] + url[2]
+    scheme, separator, rest = source.partition("://")
+    host, *others = re.split(r"[/?#&;]", rest, maxsplit=1)
+    # An @ further on may end a password with a slash in it, or be part of a key.
+    return scheme + separator + ("" if "@" in "".join(others) else host.rpartition("@")[2])

@@ -7,6 +7,7 @@ from foxglove import messages
 from foxglove.messages import Color, FrameTransform, SceneEntity, SceneUpdate
 
 from sensorloop.channel import Channel
+from sensorloop.columns import Table
 from sensorloop.display.space import VEHICLE, quaternions, transform, vector
 from sensorloop.display.topic import Display, Shown, foxglove_topic, stamp
 from sensorloop.errors import DecodeError, InvalidError
@@ -15,11 +16,18 @@ from sensorloop.formats.osi_world import Section, World, WorldStream, columns, d
 from sensorloop.geometry import angles_of
 from sensorloop.sample import Sample
 
-WORLD = "world"
+WORLD, NO_HOST = "world", -1
 MOVING, HOST = Color(r=0.2, g=0.5, b=1, a=0.7), Color(r=1, g=1, b=1, a=0.7)
 STATIC, DETECTED = Color(r=0.6, g=0.6, b=0.6, a=0.6), Color(r=1, g=0.6, b=0, a=0.6)
 # What stands still is sent again so often, for viewers that come late or seek.
 STATIC_EVERY_NS = 5 * 10**9
+
+
+class _Onlooker(WorldStream):
+    """A world without a host can be shown too."""
+
+    def _row_of(self, host_id: int | None, ids: Table) -> int:
+        return int(rows[0]) if len(rows := np.flatnonzero(ids == host_id)) else NO_HOST
 
 
 class Truth(Display):
@@ -30,7 +38,7 @@ class Truth(Display):
             foxglove_topic(f"{channel.name}/scene", SceneUpdate),
             foxglove_topic(f"{channel.name}/vehicle", FrameTransform),
         ]
-        self._type, self._stream = TYPES[kind], WorldStream()
+        self._type, self._stream = TYPES[kind], _Onlooker()
         self._static: tuple[object, int] = None, 0
 
     def show(self, sample: Sample, time_ns: int) -> list[Shown]:
@@ -45,12 +53,12 @@ class Truth(Display):
                 _lines(world.static["lane_boundary"]),
             )
             entities.append(_entity("static", WORLD, time_ns, cubes=cubes, lines=lines))
-        position, rotation = world.vehicle_frame()
-        place = vector(position), quaternions(angles_of(rotation)[None])[0]
-        return [
-            Shown(self.topics[0], time_ns, SceneUpdate(entities=entities).encode()),
-            Shown(self.topics[1], time_ns, transform(time_ns, WORLD, VEHICLE, *place)),
-        ]
+        shown = [Shown(self.topics[0], time_ns, SceneUpdate(entities=entities).encode())]
+        if world.host != NO_HOST:
+            position, rotation = world.vehicle_frame()
+            place = vector(position), quaternions(angles_of(rotation)[None])[0]
+            shown.append(Shown(self.topics[1], time_ns, transform(time_ns, WORLD, VEHICLE, *place)))
+        return shown
 
     def finish(self) -> list[Shown]:
         self._static = None, 0

@@ -48,6 +48,8 @@ def ouster_port(metadata: str) -> int:
         # Firmware 2.4 moved everything one level down.
         _ = sensor.get("beam_intrinsics", sensor)["beam_altitude_angles"]
         return int(sensor.get("config_params", sensor).get("udp_port_lidar") or OUSTER_PORT)
+    except json.JSONDecodeError as error:
+        raise InvalidError(f"the Ouster's metadata is no JSON: {error}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InvalidError(
             "this is not an Ouster sensor's metadata, which is JSON with beam_altitude_angles"

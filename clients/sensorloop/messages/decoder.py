@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -65,7 +65,11 @@ class MessageDecoder(Decoder):
 
     @cached_property
     def _steps(self) -> tuple[Callable[[memoryview], Any], Callable[[Any], dict[str, Any]]]:
-        return self._open()
+        try:
+            return self._open()
+        except DecodeError as error:
+            # Or a bad schema would be parsed again for each sample.
+            return partial(_refuse, str(error)), dict
 
     @property
     def _schema(self) -> Schema:
@@ -193,6 +197,10 @@ def decoder_of(channel: Channel) -> Decoder:
 
 def _payloads(batch: Batch) -> Iterator[memoryview]:
     return (batch.data[at : at + size] for at, size in batch.rows[:, [OFFSET, SIZE]].tolist())
+
+
+def _refuse(cause: str, payload: memoryview) -> NoReturn:
+    raise DecodeError(cause)
 
 
 def _read_json(payload: memoryview) -> Any:

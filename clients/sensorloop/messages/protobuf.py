@@ -41,19 +41,16 @@ def read(kind: type[message.Message], payload: memoryview) -> message.Message:
 
 def values_of(parsed: message.Message, prefix: str = "") -> dict[str, Any]:
     """The fields by their paths, less those that can be unset and are."""
-    values: dict[str, Any] = {}
-    for name, optional, nested, repeated in _fields(parsed.DESCRIPTOR):
-        if optional and not parsed.HasField(name):
-            continue
-        value = getattr(parsed, name)
-        if repeated and hasattr(value, "items"):
-            value = {key: _plain(item) for key, item in sorted(value.items())}
-        elif repeated:
-            value = list(map(values_of, value) if nested else value)
-        elif nested:
-            values |= values_of(value, f"{prefix}{name}.")
-            continue
-        values[prefix + name] = value
+    always = _always_there(parsed.DESCRIPTOR)
+    values: dict[str, Any] = {prefix + name: [] if zero is None else zero for name, zero in always}
+    for field, value in parsed.ListFields():
+        name, nested = prefix + field.name, field.message_type
+        if not field.is_repeated:
+            values |= values_of(value, name + ".") if nested else {name: value}
+        elif hasattr(value, "items"):
+            values[name] = {key: _plain(item) for key, item in sorted(value.items())}
+        else:
+            values[name] = list(map(values_of, value) if nested else value)
     return values
 
 
@@ -62,7 +59,7 @@ def _plain(value: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _fields(descriptor: Any) -> list[tuple[str, bool, bool, bool]]:
-    return [
-        (f.name, f.has_presence, bool(f.message_type), f.is_repeated) for f in descriptor.fields
-    ]
+def _always_there(descriptor: Any) -> list[tuple[str, Any]]:
+    """The fields that cannot be unset, with their defaults; None for a list's."""
+    fields = (field for field in descriptor.fields if not field.has_presence)
+    return [(field.name, None if field.is_repeated else field.default_value) for field in fields]

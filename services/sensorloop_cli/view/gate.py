@@ -50,6 +50,8 @@ class Gate(socketserver.ThreadingTCPServer):
         self._origins = {*VIEWERS, *(origin.lower().rstrip("/") for origin in origins)}
         self._note, self._room = note, threading.Semaphore(MAX_CLIENTS)
         self._library = HOST, 0
+        self.requests_wait = threading.Lock()
+        """While it is held, nothing that a viewer says reaches the library."""
         # For each viewer that something waits for, since when.
         self._waiting: dict[socket.socket, float] = {}
 
@@ -100,7 +102,11 @@ class Gate(socketserver.ThreadingTCPServer):
             for source in ready:
                 if not (size := source.recv_into(buffer)):
                     return
-                (library if source is viewer else viewer).sendall(buffer[:size])
+                if source is library:
+                    viewer.sendall(buffer[:size])
+                    continue
+                with self.requests_wait:
+                    library.sendall(buffer[:size])
 
 
 def _head_from(peer: socket.socket) -> bytes | None:

@@ -147,9 +147,11 @@ class Stage(ServerListener):
 
     def _outlet(self, name: str, encoding: str, schema: Any) -> foxglove.Channel:
         defined = schema and schema.data and foxglove.Schema(**schema._asdict())
-        return foxglove.Channel(
-            name, schema=defined or None, message_encoding=encoding, context=self._context
-        )
+        # The library advertises a topic a moment before it takes subscriptions to it.
+        with self._gate.requests_wait:
+            return foxglove.Channel(
+                name, schema=defined or None, message_encoding=encoding, context=self._context
+            )
 
     def _warn(self, text: str) -> None:
         self._note(text)

@@ -39,7 +39,7 @@ class InsertPoints(PayloadEffect):
 
 
 class ZZero(Effect):
-    """No packet can hold such points. So while it is in force, the channel is one of points."""
+    """No packet can hold such points. So from when it is added, the channel is one of points."""
 
     def __init__(self, fault: Fault, channel: Channel, files: Files) -> None:
         super().__init__(fault, channel, files)
@@ -55,6 +55,10 @@ class ZZero(Effect):
         self.mark(batch.rows, strike.hit)
         data = b"".join(cloud.view(np.uint8).data for cloud in clouds)
         return [Batch.packed(self.becomes, batch.rows, memoryview(data))]
+
+    @property
+    def owes(self) -> bool:
+        return True
 
     def _points(self, sample: Batch) -> np.typing.NDArray[np.void]:
         with suppress(DecodeError):
