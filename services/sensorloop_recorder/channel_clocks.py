@@ -8,14 +8,14 @@ import numpy as np
 
 from sensorloop.batch import PUBLISH, TIME, Batch, Ints
 from sensorloop.channel import Channel
+from sensorloop.rhythm import GAP_PERIODS, regular_period_ns
 from sensorloop.v1.recorder_pb2 import ChannelClock
 
 SECOND_NS = 10**9
 WINDOW_SECONDS = 60
 LEAST_DRIFT_SECONDS = 6
-GAP_PERIODS = 1.5
-# A channel without a declared rate has a period if the middle half of its last intervals agree.
-PERIOD_INTERVALS, LEAST_PERIOD_INTERVALS, PERIOD_TOLERANCE = 64, 8, 0.1
+# From so many of its last intervals comes the period of a channel that declares none.
+PERIOD_INTERVALS = 64
 MAX_WAITING_SAMPLES = 1 << 16
 # Turns the median of absolute deviations into a standard deviation.
 _MAD_TO_SIGMA = 1.4826
@@ -70,12 +70,8 @@ class _Tracker:
             health.gaps += int(np.count_nonzero(intervals > GAP_PERIODS * period))
 
     def _period_ns(self) -> float:
-        if self.channel.rate_hz:
-            return SECOND_NS / self.channel.rate_hz
-        if (count := len(self._intervals)) < LEAST_PERIOD_INTERVALS:
-            return 0
-        low, middle, high = np.sort(self._intervals)[[count // 4, count // 2, count * 3 // 4]]
-        return float(middle) if int(high) - int(low) < PERIOD_TOLERANCE * middle else 0
+        rate_hz = self.channel.rate_hz
+        return SECOND_NS / rate_hz if rate_hz else regular_period_ns(self._intervals)
 
     def _follow_delays(self, published: Ints, delays: Ints) -> None:
         # From one delay to the next, drift does not show and jitter shows twice.
