@@ -93,7 +93,8 @@ def _lost_in_time(trace: Trace, times: NDArray[Any]) -> NDArray[np.float64]:
 def _lost_numbers(trace: Trace, numbers: NDArray[Any]) -> NDArray[np.float64]:
     """A derived channel has its source's numbers, and need not have them all."""
     skipped = np.diff(numbers.astype(np.uint64)).astype(float) - 1
-    return np.asarray(skipped) * (not trace.channel.source and np.mean(skipped == 0) >= DENSE_SHARE)
+    is_dense = not trace.channel.source and np.mean(skipped == 0) >= DENSE_SHARE
+    return skipped if is_dense else np.zeros(len(skipped))
 
 
 def _stamps_follow_publication(trace: Trace) -> bool:
