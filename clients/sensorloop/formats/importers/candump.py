@@ -34,7 +34,6 @@ _LOWER = 0x20
 _DIGITS = np.array(
     [int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else 16 for c in range(256)]
 )
-_SHORTEST_LINE = len("(0) a 123#\n")
 _LAST_SECOND = (1 << 63) // 10**9
 
 
@@ -46,7 +45,7 @@ def read(source: Source, intake: Intake) -> None:
             whole, _, last = text.rpartition(b"\n")
             if last and _is_cut(last, whole):
                 text, lines = whole, lines + 1
-            most = min(text.count(b"\n"), len(text) // _SHORTEST_LINE) + 2
+            most = text.count(b"\n") + 1
             rows, data = np.empty((most, 6), np.int64), np.zeros((most, 64), np.uint8)
             count, filled = _scan(np.frombuffer(text + b"\n\n", np.uint8), rows, data)
             if count < 0:
