@@ -86,7 +86,7 @@ class Footage:
     def _video(self) -> Iterator[tuple[str, Frame]]:
         path, scaler, start = self._path, VideoReformatter(), None
         with opened_video(path) as source:
-            if not source.streams.video:
+            if not source.streams.video or not source.streams.video[0].codec_context:
                 return
             stream = source.streams.video[0]
             stream.codec_context.options = {"err_detect": "explode"}

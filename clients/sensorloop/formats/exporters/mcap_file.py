@@ -15,7 +15,6 @@ from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.opcode import Opcode
 
-from sensorloop import __version__
 from sensorloop.batch import ARRIVAL, OFFSET, PUBLISH, SEQUENCE, SIZE, TIME, Ints, windows_of
 from sensorloop.channel import Schema
 from sensorloop.errors import LimitError
@@ -58,7 +57,7 @@ class McapFile:
         self._metadata: list[records.MetadataIndex] = []
         self._counts: Counter[int] = Counter()
         file.write(MAGIC)
-        self._write(records.Header(profile, f"sensorloop {__version__}"))
+        self._write(records.Header(profile, "sensorloop"))
 
     def topic(self, topic: Topic) -> int:
         if len(self._channels) >= MAX_TOPICS:

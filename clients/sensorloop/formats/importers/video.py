@@ -22,9 +22,9 @@ Packet: TypeAlias = "av.Packet[Any]"
 
 def read(source: Source, intake: Intake) -> None:
     with opened_video(source.path) as container:
-        numbers = [stream.index for stream in container.streams.video]
+        numbers = [stream.index for stream in container.streams.video if stream.codec_context]
     if not numbers:
-        raise InvalidError(f"{source.path} holds no video")
+        raise InvalidError(f"{source.path} holds no video in a known codec")
     for number in numbers:
         reordered = _is_reordered(source, number)
         with opened_video(source.path) as container:
