@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from sensorloop.channel import Channel, as_patterns, checked_name
-from sensorloop.errors import InvalidError
+from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.payload import as_bytes
 from sensorloop.sample import Sample
 from sensorloop_preprocess.plan import Finder, Plan
@@ -21,7 +21,12 @@ class CameraSession:
         self._stream = stream
 
     def process(self, sample: Sample, after_gap: bool) -> list[Result]:
-        if not (made := self._stream.feed(sample, after_gap)):
+        try:
+            made = self._stream.feed(sample, after_gap)
+        except DecodeError as error:
+            # That costs this frame, and not the job.
+            raise InvalidError(str(error)) from None
+        if not made:
             return []
         source, channels = made.source, self._stream.channels
         return [

@@ -82,6 +82,9 @@ class Pipeline:
         on = self._on
         with on.frame():
             made = dict(self._outputs(self._filtered(frames), lend))
+            if "picture" in self.outputs and made["picture"] is frames[-1]:
+                # No stage has applied, and the caller may write to its frame again.
+                made["picture"] = frames[-1].copy()
             with on.stage("download"):
                 return {
                     name: made[name] if lend and name == "tensor" else on.download(made[name])

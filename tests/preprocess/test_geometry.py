@@ -167,6 +167,11 @@ def test_outputs_stay_intact_while_any_view_of_them_is_held():
     assert [(a.max(), round(255 * b.max())) for a, b in held] == [(n, n) for n in range(8)]
 
 
+def test_a_frame_that_no_stage_touches_is_not_handed_back_itself():
+    frame = static(9, 9)
+    assert not np.shares_memory(through({"labels": True, "temporal": {}}, frame), frame)
+
+
 def test_bands_on_several_cores_join_without_a_seam():
     picture = static(401, 523, 3)
     channel = camera(picture)

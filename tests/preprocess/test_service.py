@@ -4,6 +4,7 @@ import os
 import signal
 import urllib.request
 
+import cv2
 import grpc
 import numpy as np
 import psutil
@@ -174,3 +175,13 @@ def test_a_job_goes_on_after_its_service_is_killed(cluster):
     eventually(lambda: getattr(cluster.services().get("preprocess"), "pid", pid) != pid)
     source.send(PICTURE, time_ns=1)
     assert np.array_equal(made.receive(PATIENCE).array(), before)
+
+
+def test_a_frame_that_cannot_be_decoded_is_a_gap_and_the_job_goes_on(cluster):
+    start(cluster, "stills", {"pyramid": {"levels": 1}, "picture": False}, "g")
+    made, source = cluster.subscribe("g/*"), cluster.publisher("g", encoding="png")
+    for number, payload in enumerate([b"junk", cv2.imencode(".png", PICTURE)[1]]):
+        source.send(payload, time_ns=number)
+    sample = made.receive(PATIENCE)
+    assert (sample.channel, sample.sequence, sample.missed) == ("g/preprocessed/gaussian1", 1, 1)
+    assert np.allclose(sample.array(), cv2.pyrDown(PICTURE), atol=1)

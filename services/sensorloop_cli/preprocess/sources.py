@@ -42,7 +42,10 @@ class FootageSource:
     skipped = 0
 
     def __init__(self, path: Path) -> None:
-        self._footage = Footage(path)
+        try:
+            self._footage = Footage(path)
+        except InvalidError as error:
+            raise InvalidError(f"{error}; `import` makes recordings of other formats") from None
         self._camera = self._footage.channel("camera")
         self.count = self._footage.count
 

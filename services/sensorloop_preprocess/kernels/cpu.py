@@ -15,8 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from sensorloop.kernel import inlined, kernel
 from sensorloop_preprocess.kernels import opencv, vector_access
 from sensorloop_preprocess.kernels.binding import Binder, unbound
-from sensorloop_preprocess.kernels.lanes import LANES
-from sensorloop_preprocess.kernels.pixels import Array
+from sensorloop_preprocess.kernels.pixels import LANES, Array
 from sensorloop_preprocess.kernels.processor import Formula, Pool, Shape, extent, read_only
 
 # Fewer are done before another thread has woken up.

@@ -8,7 +8,7 @@ from numpy import float32
 from sensorloop_preprocess.kernels.pixels import (
     BLACK,
     HALF,
-    MARGIN,
+    LANES,
     ONE,
     QUARTER,
     TWO,
@@ -209,8 +209,8 @@ def bilateral(
         a = _from_planes(planes, index + steps[tap], out)
         b = _from_planes(planes, index - steps[tap], out)
         from_a, from_b = distance(a, centre), distance(b, centre)
-        of_a = exp2_biased(read_flat(nearness, 2 * MARGIN * tap) - from_a * from_a)
-        of_b = exp2_biased(read_flat(nearness, 2 * MARGIN * tap + MARGIN) - from_b * from_b)
+        of_a = exp2_biased(read_flat(nearness, 2 * LANES * tap) - from_a * from_a)
+        of_b = exp2_biased(read_flat(nearness, 2 * LANES * tap + LANES) - from_b * from_b)
         total, weights = added(added(total, a, of_a), b, of_b), weights + (of_a + of_b)
     write(out, y, x, scaled(total, unit / weights))
 

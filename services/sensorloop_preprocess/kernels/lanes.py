@@ -14,13 +14,12 @@ from numba.core import cgutils, types
 from numba.core.typeconv.castgraph import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from sensorloop_preprocess.kernels.pixels import MARGIN
+from sensorloop_preprocess.kernels.pixels import LANES
 
 Builder: TypeAlias = Any
 Code: TypeAlias = Any
 """A value in LLVM's code."""
 
-LANES = MARGIN
 WORD = ir.IntType(32)
 FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(WORD, LANES)
 SHORTS = ir.VectorType(ir.IntType(16), LANES)

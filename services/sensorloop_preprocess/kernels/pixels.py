@@ -25,8 +25,8 @@ ZERO, QUARTER, HALF, ONE, TWO, WHITE = map(float32, (0, 0.25, 0.5, 1, 2, 255))
 BLACK: Colour = (ZERO, ZERO, ZERO)
 OUTSIDE = -1
 """In a table of places, which are row * width + column: no pixel."""
-MARGIN = 8
-"""How many numbers a CPU reads at once."""
+LANES = 8
+"""How many pixels a CPU works on at once."""
 EXP2_BIAS = 127 - 0.0437
 """It lets a CPU take the sum for a float's exponent."""
 _BIAS, _LN_2 = float32(EXP2_BIAS), float32(math.log(2))
@@ -82,7 +82,7 @@ def as_values(colour: Colour) -> Colour:
 
 
 def read_flat(numbers: Array, index: int) -> Value:
-    """From float32 that have `MARGIN` more after the last that is needed."""
+    """From float32, whatever their shape."""
     return numbers.flat[index]
 
 

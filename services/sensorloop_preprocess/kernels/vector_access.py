@@ -10,7 +10,6 @@ from numba.extending import intrinsic
 from sensorloop_preprocess.kernels import pixels
 from sensorloop_preprocess.kernels.lanes import (
     FLOATS,
-    LANES,
     SHORTS,
     VALUE,
     WHOLE,
@@ -23,6 +22,7 @@ from sensorloop_preprocess.kernels.lanes import (
     shuffled,
     vector,
 )
+from sensorloop_preprocess.kernels.pixels import LANES
 
 _BYTE, _LONG, _INDEX = ir.IntType(8), ir.IntType(64), types.int64
 _COLOUR, _WHOLE_COLOUR = types.UniTuple(VALUE, 3), types.UniTuple(WHOLE, 3)

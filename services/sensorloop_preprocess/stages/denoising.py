@@ -9,7 +9,7 @@ from numpy import float32
 from sensorloop.channel import Channel
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
 from sensorloop_preprocess.kernels import formulas
-from sensorloop_preprocess.kernels.pixels import EXP2_BIAS, MARGIN, ZERO, Array
+from sensorloop_preprocess.kernels.pixels import EXP2_BIAS, LANES, ZERO, Array
 from sensorloop_preprocess.kernels.processor import Processor
 from sensorloop_preprocess.stages.alignment import Aligner
 from sensorloop_preprocess.stages.stage import Stage
@@ -25,14 +25,14 @@ class Bilateral(Stage):
         super().__init__(on, source)
         radius = self._radius = settings.radius
         count = 3 if source.encoding == "bgr8" else 1
-        self._shape = (1, count, source.height + 2 * radius, source.width + 2 * radius + MARGIN)
+        self._shape = (1, count, source.height + 2 * radius, source.width + 2 * radius)
         self._planes = (0, 1, 2) if count == 3 else (0, 0, 0)
         down, right = np.mgrid[-radius : radius + 1, -radius : radius + 1]
         steps, squares = down * self._shape[3] + right, down**2 + right**2
         half_disc = (steps > 0) & (squares <= radius**2)
         nearness = EXP2_BIAS - _GAUSS_2 * squares[half_disc] / settings.sigma_space**2
         # A copy for each lane of each of the two neighbours is quicker to load than to make.
-        nearness = nearness.astype(float32).repeat(2 * MARGIN)
+        nearness = nearness.astype(float32).repeat(2 * LANES)
         self._taps = on.constant(steps[half_disc]), on.constant(nearness)
         # Grey is read three times, which triples its distances.
         self._unit = float32(settings.sigma_range * 3 / count / math.sqrt(_GAUSS_2))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.channel import Calibration, Channel
+from sensorloop.errors import InvalidError
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
 from sensorloop_preprocess.kernels import formulas
 from sensorloop_preprocess.kernels.pixels import OUTSIDE, Array
@@ -77,6 +78,8 @@ def _maps(lens: Lens, size: tuple[int, int], view: str) -> tuple[NDArray[Any], M
         if view != "same":
             new, _ = cv2.getOptimalNewCameraMatrix(old, distortion, size, kept)
         maps = cv2.initUndistortRectifyMap(old, distortion, level, new, size, cv2.CV_32FC1)
+    if not (np.isfinite(new).all() and min(new[0, 0], new[1, 1]) > 0):
+        raise InvalidError(f"{lens.origin} gives no camera matrix for the view {view!r}")
     columns, rows = (
         np.clip(np.nan_to_num(one, nan=-2), -2, side + 1)
         for one, side in zip(maps, size, strict=True)
