@@ -11,8 +11,8 @@ from typing import Any, Self
 import yaml
 
 from sensorloop.channel import Calibration
-from sensorloop.errors import InvalidError, LimitError, file_errors
-from sensorloop_runtime.config import MAX_FILE_BYTES
+from sensorloop.errors import InvalidError
+from sensorloop_runtime.config import read_small
 
 # How many coefficients each model can have, in OpenCV's order. A pinhole has none.
 COUNTS = {"brown-conrady": (0, 4, 5), "rational": (8, 12, 14), "fisheye": (4,)}
@@ -119,10 +119,7 @@ def load_lens(path: Path, model: str = "") -> Lens:
 
 
 def _fields(path: Path) -> dict[str, Any]:
-    with file_errors(path), path.open("rb") as file:
-        text = file.read(MAX_FILE_BYTES + 1)
-    if len(text) > MAX_FILE_BYTES:
-        raise LimitError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes")
+    text = read_small(path)
     try:
         # OpenCV's first line is not YAML. BaseLoader passes over its tags, and gives all as text.
         plain = re.sub(r"%YAML[: ]1\.\d", "", text.decode(json.detect_encoding(text)), count=1)

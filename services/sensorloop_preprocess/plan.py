@@ -85,7 +85,8 @@ class Plan(NamedTuple):
 
 
 def read_chain(path: Path) -> PreprocessChain:
-    fields = read_yaml(path, keep_empty=True)
+    if not (fields := read_yaml(path, keep_empty=True)):
+        raise InvalidError(f"{path} names no stage")
     return parse(
         chain_fields(fields.get("chain", fields) if len(fields) == 1 else fields),
         PreprocessChain(),

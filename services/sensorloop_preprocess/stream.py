@@ -104,6 +104,8 @@ class Stream:
 def _check_declared(camera: Channel, frame: NDArray[Any]) -> None:
     if not frame.dtype.isnative:
         raise InvalidError(f"{camera.name}: a frame has the host's byte order, not {frame.dtype}")
+    if camera.plain_format in BAYER and frame.dtype not in (np.uint8, np.uint16):
+        raise InvalidError(f"{camera.name}: a mosaic is uint8 or uint16, not {frame.dtype}")
     size = camera.height, camera.width
     if (
         camera.plain_format

@@ -11,7 +11,7 @@ VARIANTS: list[Trial] = [
     *TRIALS,
     *(("mono8", chain) for encoding, chain in TRIALS if encoding == "bgr8"),
     *((encoding, TRIALS[0][1]) for encoding in ("mono16", "mono32f")),
-    ("bayer_rggb8", {}),
+    ("bayer_rggb8", {"demosaic": {"black_level": 16}}),
     # A pyramid's last levels are narrower than the lanes.
     *(("bgr8", {"hdr": {"exposures": count, "levels": n}}) for count in (2, 3) for n in range(4)),
 ]

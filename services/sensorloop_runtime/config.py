@@ -234,12 +234,17 @@ def _from_environment() -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
-def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:
-    """The mapping in a YAML file, by default less the keys that have no value."""
+def read_small(path: Path) -> bytes:
     with file_errors(path), path.open("rb") as file:
         text = file.read(MAX_FILE_BYTES + 1)
     if len(text) > MAX_FILE_BYTES:
         raise LimitError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes")
+    return text
+
+
+def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:
+    """The mapping in a YAML file, by default less the keys that have no value."""
+    text = read_small(path)
     try:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

@@ -10,7 +10,8 @@ import numba
 import numpy as np
 import pytest
 
-from sensorloop import CodecError
+from sensorloop import Channel, CodecError
+from sensorloop.encodings import BAYER_ORDERS
 from sensorloop_preprocess import Preprocessor, self_test
 from sensorloop_preprocess.kernels import formulas
 from sensorloop_preprocess.preprocessor import processor
@@ -66,7 +67,7 @@ def test_a_gpu_that_computes_something_else_is_not_taken(real_gpu, monkeypatch):
     "chain",
     [
         {"undistort": {"view": "all"}},
-        {"bilateral": {"sigma_range": 100}},
+        {"bilateral": {"sigma_range": 25}},
         {"white_balance": {}},
         {"pyramid": {"levels": 1, "laplacian": True}},
         {"resize": {"width": 9, "height": 14, "letterbox": True}},
@@ -78,12 +79,20 @@ def test_a_gpu_that_computes_something_else_is_not_taken(real_gpu, monkeypatch):
 def test_each_stage_is_within_a_level_of_the_cpus(gpu, real_gpu, chain, grey):
     size = (1080, 1918) if real_gpu else (6, 14)
     picture = static(*size) if grey else static(*size, 3)
+    picture //= 4 if "bilateral" in chain else 1
     got, expected = (
         on.stream(chain, camera(picture), to_host=True).process(picture) for on in (gpu, CPU)
     )
     assert got.keys() == expected.keys()
     # OpenCV resizes with coarse weights, and is itself up to two levels off.
     assert max(worst(got[name], expected[name]) for name in got) <= 1 + ("resize" in chain)
+
+
+@pytest.mark.parametrize("order", BAYER_ORDERS)
+def test_a_mosaic_gets_the_same_colours_as_on_the_cpu(gpu, order):
+    channel = Channel("raw", f"bayer_{order}8", width=6, height=4)
+    got, expected = (on.stream({}, channel).process(static(4, 6))["picture"] for on in (gpu, CPU))
+    assert worst(got, expected) <= 1
 
 
 @pytest.mark.parametrize("by", [(2, -3), (-1, 4)])

@@ -13,6 +13,7 @@ from sensorloop import Channel, InvalidError
 from sensorloop_cli.main import app
 from sensorloop_preprocess.lens import load_lens
 from sensorloop_preprocess.plan import Plan
+from tests.messages.bags import channel_for, image, make, serialized
 from tests.preprocess.pictures import camera, exposed, psnr, scene, through, worst
 from tests.processes import failure
 
@@ -232,6 +233,24 @@ def test_a_recordings_cameras_are_undistorted_by_their_own_calibrations(here):
         assert [(frame.width, frame.height) for frame in video.decode()] == [(64, 48)] * 2
 
 
+def test_a_ros_camera_is_undistorted_by_its_camera_info(here):
+    roi = make("RegionOfInterest", x_offset=0, y_offset=0, height=0, width=0, do_rectify=False)
+    rest = {"r": np.eye(3).ravel(), "p": np.zeros(12), "binning_x": 0, "binning_y": 0, "roi": roi}
+    lens = {"distortion_model": "plumb_bob", "k": MATRIX.ravel(), "d": DISTORTION}
+    messages = {
+        "/cam/camera_info": make("CameraInfo", height=48, width=64, **lens, **rest),
+        "/cam/image_raw": image(PICTURE[..., ::-1].copy(), "rgb8"),
+    }
+    with sensorloop.Writer("in.rec") as out:
+        for name, message in messages.items():
+            out.channel(channel_for(message, name)).send(serialized(message), time_ns=0)
+    preprocess("in.rec", "-o", "out.png")
+    assert (
+        worst(cv2.imread("out.png"), through({"undistort": {"calibration": "lens.yaml"}}, PICTURE))
+        <= 1
+    )
+
+
 def test_a_recording_of_raw_needs_no_chain(here):
     with sensorloop.Writer("in.rec") as out:
         raw = out.channel(Channel("raw", "bayer_rggb8", width=4, height=4))
@@ -244,6 +263,7 @@ def test_a_recording_of_raw_needs_no_chain(here):
     ("arguments", "chain", "message"),
     [
         (["-o", "x.png"], None, "has no calibration; give --calibration, or --config"),
+        (["-o", "x.png"], "# nothing", "c.yaml names no stage"),
         (["-o", "x.gif"], "temporal:", r"preprocess writes \.png"),
         (["-o", "x.png"], "tensor:", "x.png cannot hold camera/preprocessed/tensor"),
         (["-o", "x.png"], "pyramid:", "cannot hold both"),

@@ -10,10 +10,7 @@ from tests.preprocess.pictures import CPU, exposed, noisy, psnr, scene, static, 
 
 
 def developed(mosaic, order, black, white, gamma=1):
-    """With 16 times the precision, as OpenCV rounds. Its border is not interpolated."""
-    scale = 16 if mosaic.max() < 4096 else 1
-    code = getattr(cv2, f"COLOR_Bayer{order.upper()}2BGR")
-    colour = cv2.cvtColor(mosaic.astype(np.uint16) * scale, code)[1:-1, 1:-1] / scale
+    colour = cv2.cvtColor(mosaic, getattr(cv2, f"COLOR_Bayer{order.upper()}2BGR")).astype(float)
     return 255 * np.clip((colour - black) / (white - black), 0, 1) ** (1 / gamma)
 
 
@@ -24,7 +21,7 @@ def test_a_mosaic_gets_opencvs_colours(order, bits, gamma):
     layout = {"width": 38, "height": 22, "bit_depth": bits, "black_level": 1 << bits - 4}
     channel = Channel("raw", f"bayer_{order}{8 * mosaic.itemsize}", **layout)
     result = through({"demosaic": {"gamma": gamma}}, mosaic, channel=channel)
-    assert worst(result[1:-1, 1:-1], developed(mosaic, order, *channel.levels, gamma)) <= 1
+    assert worst(result, developed(mosaic, order, *channel.levels, gamma)) <= 1
 
 
 def test_a_plain_colour_stays_plain_up_to_the_border():
@@ -45,7 +42,7 @@ def test_real_raw_pictures_get_opencvs_colours(real_data, name, size, levels):
     channel = Channel("raw", "bayer_rggb16", width=size[0], height=size[1])
     chain = {"demosaic": {"black_level": levels[0], "white_level": levels[1]}}
     result = through(chain, mosaic, channel=channel)
-    assert worst(result[1:-1, 1:-1], developed(mosaic, "rggb", *levels)) <= 1
+    assert worst(result, developed(mosaic, "rggb", *levels)) <= 1
 
 
 @pytest.mark.parametrize("grey", [False, True])

@@ -10,7 +10,6 @@ from sensorloop_preprocess.kernels.pixels import (
     HALF,
     LANES,
     ONE,
-    QUARTER,
     TWO,
     WHITE,
     ZERO,
@@ -19,7 +18,6 @@ from sensorloop_preprocess.kernels.pixels import (
     Value,
     Whole,
     added,
-    alternate,
     as_value,
     as_values,
     clamped,
@@ -57,33 +55,40 @@ _Y, _U, _V = (
 _BINOMIAL = tuple(float32(n / 16) for n in (1, 4, 6, 4, 1))
 
 
-def demosaic(
-    y: int,
-    x: int,
-    out: Array,
-    mosaic: Array,
-    red_at: tuple[int, int],
-    black: Value,
-    gain: Value,
-    curve: Array,
-) -> None:
-    """Bilinear. With a `curve`, that maps (value - black) * gain to the result."""
-    own = read_grey(mosaic, y, x)
-    across = (_raw(mosaic, y, x - 1) + _raw(mosaic, y, x + 1)) * HALF
-    upright = (_raw(mosaic, y - 1, x) + _raw(mosaic, y + 1, x)) * HALF
-    above = _raw(mosaic, y - 1, x - 1) + _raw(mosaic, y - 1, x + 1)
-    diagonal = (above + _raw(mosaic, y + 1, x - 1) + _raw(mosaic, y + 1, x + 1)) * QUARTER
-    # Each row has green and one other colour, which is at the even numbers of `phase`.
-    blue_row = (y + red_at[0]) & 1
-    phase = x + red_at[1] + blue_row
-    present = _level(alternate(phase, own, across), black, gain, curve)
-    green = _level(alternate(phase, (across + upright) * HALF, own), black, gain, curve)
-    absent = _level(alternate(phase, diagonal, upright), black, gain, curve)
+def demosaic(y: int, x: int, out: Array, mosaic: Array, red_at: tuple[int, int]) -> None:
+    """Bilinear. As in OpenCV, the outermost pixels are copies of those next to them."""
+    row, column = clamped(y, 1, out.shape[0] - 2), clamped(x, 1, out.shape[1] - 2)
+    own, across = read_grey(mosaic, row, column), _beside(mosaic, row, column)
+    upright = (read_grey(mosaic, row - 1, column) + read_grey(mosaic, row + 1, column)) * HALF
+    diagonal = (_beside(mosaic, row - 1, column) + _beside(mosaic, row + 1, column)) * HALF
+    # Each row has green and one other colour.
+    blue_row = (row + red_at[0]) & 1
+    if (column + red_at[1] + blue_row) & 1:
+        present, green, absent = across, own, upright
+    else:
+        present, green, absent = own, (across + upright) * HALF, diagonal
     write(out, y, x, (present, green, absent) if blue_row else (absent, green, present))
 
 
-def _raw(mosaic: Array, y: int, x: int) -> Value:
-    return read_anywhere(mosaic, y, x)[0]
+def _beside(mosaic: Array, y: int, x: int) -> Value:
+    return (read_grey(mosaic, y, x - 1) + read_grey(mosaic, y, x + 1)) * HALF
+
+
+def develop(
+    y: int, x: int, out: Array, raw: Array, black: Value, gain: Value, curve: Array
+) -> None:
+    """(value - black) * gain, or what the `curve` has for that, if it has more than one entry."""
+    blue, green, red = read(raw, y, x)
+    write(
+        out,
+        y,
+        x,
+        (
+            _level(blue, black, gain, curve),
+            _level(green, black, gain, curve),
+            _level(red, black, gain, curve),
+        ),
+    )
 
 
 def _level(value: Value, black: Value, gain: Value, curve: Array) -> Value:

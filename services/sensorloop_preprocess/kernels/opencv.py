@@ -7,6 +7,13 @@ import cv2
 from sensorloop_preprocess.kernels import formulas
 from sensorloop_preprocess.kernels.pixels import Array
 
+_BAYER_CODES = {
+    (0, 0): cv2.COLOR_BayerRGGB2BGR,
+    (0, 1): cv2.COLOR_BayerGRBG2BGR,
+    (1, 0): cv2.COLOR_BayerGBRG2BGR,
+    (1, 1): cv2.COLOR_BayerBGGR2BGR,
+}
+
 
 def _shift(out: Array, picture: Array, by: tuple[int, int]) -> None:
     (down, right), (height, width) = by, picture.shape[:2]
@@ -30,6 +37,7 @@ def _nv12(out: Array, picture: Array) -> None:
 
 
 INSTEAD_OF: dict[Callable[..., None], Callable[..., object]] = {
+    formulas.demosaic: lambda out, mosaic, red_at: cv2.cvtColor(mosaic, _BAYER_CODES[red_at], out),
     formulas.shift: _shift,
     formulas.resize: _resize,
     formulas.reduce: lambda out, picture: cv2.pyrDown(picture, out),

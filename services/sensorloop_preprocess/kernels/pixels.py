@@ -21,7 +21,7 @@ Whole: TypeAlias = Any
 """From 0 to 65535, or a difference that goes into `abs`. A CPU works on twice as many at once."""
 Colour: TypeAlias = tuple[Value, Value, Value]
 
-ZERO, QUARTER, HALF, ONE, TWO, WHITE = map(float32, (0, 0.25, 0.5, 1, 2, 255))
+ZERO, HALF, ONE, TWO, WHITE = map(float32, (0, 0.5, 1, 2, 255))
 BLACK: Colour = (ZERO, ZERO, ZERO)
 OUTSIDE = -1
 """In a table of places, which are row * width + column: no pixel."""
@@ -115,10 +115,6 @@ def _stored(picture: Array, value: Value) -> Value:
 
 def as_value(number: Whole) -> Value:
     return float32(number)
-
-
-def alternate(x: int, even: Value, odd: Value) -> Value:
-    return odd if x & 1 else even
 
 
 def exp2_biased(power: Value) -> Value:

@@ -229,12 +229,6 @@ def _mirrored(builder: Builder, index: Code, size: Code) -> Code:
     return call(builder, "smax.i64", _LONG, call(builder, "smin.i64", _LONG, away, back), _LONG(0))
 
 
-def _alternate(builder: Builder, x: Code, even: Code, odd: Code) -> Code:
-    first_even = shuffled(builder, even, odd, (n + n % 2 * LANES for n in range(LANES)))
-    first_odd = shuffled(builder, odd, even, (n + n % 2 * LANES for n in range(LANES)))
-    return builder.select(builder.trunc(x, ir.IntType(1)), first_odd, first_even)
-
-
 def _exp2(builder: Builder, power: Code) -> Code:
     """Within 3%: a float's bits, read as an integer, rise nearly as its logarithm does."""
     bits = builder.fmul(power, FLOATS(2.0**23))
@@ -287,6 +281,5 @@ IN_PLACE_OF = {
     pixels.write: _intrinsic(_Memory.write, types.none, *_AT, _COLOUR),
     pixels.write_whole: _intrinsic(_Memory.write, types.none, *_AT, _WHOLE_COLOUR),
     pixels.as_value: _intrinsic(lambda _, converted: converted, VALUE, VALUE),
-    pixels.alternate: _intrinsic(_alternate, VALUE, _INDEX, VALUE, VALUE),
     pixels.exp2_biased: _intrinsic(_exp2, VALUE, VALUE),
 }

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
 from sensorloop.encodings import BAYER
+from sensorloop.errors import InvalidError
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
 from sensorloop_preprocess.kernels import formulas
 from sensorloop_preprocess.kernels.pixels import Array
@@ -17,8 +18,6 @@ from sensorloop_preprocess.kernels.processor import Processor
 from sensorloop_preprocess.stages.geometry import Picker
 from sensorloop_preprocess.stages.stage import Stage
 
-# A bilinear value is a whole number of quarters, and a curve has an entry for each where it can.
-MAX_CURVE_INDEX = (1 << 16) - 1
 GAIN_LIMITS = 0.5, 2.0
 SATURATED = 250
 # Bright pixels that are darker than this say too little about the light.
@@ -34,14 +33,20 @@ class Demosaic(Stage):
         given = {field.name: value for field, value in settings.ListFields()}
         gamma = given.pop("gamma", 1)
         black, white = replace(camera, **given).levels
-        last = 0 if gamma == 1 else min(4 * (white - black), MAX_CURVE_INDEX)
+        if min(result.width, result.height) < 4:
+            raise InvalidError(f"{camera.name}: a mosaic needs at least 4x4 pixels")
+        last = 0 if gamma == 1 else white - black
         curve = np.rint(255 * np.linspace(0, 1, last + 1) ** (1 / gamma)).astype(np.uint8)
-        red_at = divmod(BAYER[camera.plain_format].order.index("r"), 2)
-        gain = (last or 255) / (white - black)
-        self._arguments = red_at, float32(black), float32(gain), on.constant(curve)
+        self._red_at = divmod(BAYER[camera.plain_format].order.index("r"), 2)
+        self._levels = float32(black), float32((last or 255) / (white - black)), on.constant(curve)
+        self._as_it_is = (black, white, gamma) == (0, 255, 1)
 
     def __call__(self, picture: Array) -> Array:
-        return self._make(formulas.demosaic, picture, *self._arguments)
+        raw = self._on.empty(self.result.pixel_shape, picture.dtype)
+        self._on.run(formulas.demosaic, raw, picture, self._red_at)
+        if self._as_it_is and raw.dtype == np.uint8:
+            return raw
+        return self._make(formulas.develop, raw, *self._levels)
 
 
 class WhiteBalance(Stage):
