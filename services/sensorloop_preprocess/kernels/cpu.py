@@ -23,8 +23,6 @@ MIN_BAND_PIXELS = 1 << 16
 MAX_BANDS = min(len(os.sched_getaffinity(0)), 8)
 
 _SCALAR, _VECTOR = Binder(inlined), Binder(inlined, vector_access.IN_PLACE_OF)
-_HELPERS = ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) - 1, 1), "preprocess")
-
 # Each copy of a loop has its own.
 formula: Formula = unbound
 
@@ -103,8 +101,17 @@ class Cpu:
         return read_only(array)
 
 
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) - 1, 1), "preprocess")
+
+
+# Threads do not come along into a data loader's worker, and their queue would only fill.
+os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
 def _together(jobs: Sequence[Callable[[], object]]) -> None:
-    futures = [_HELPERS.submit(job) for job in jobs[1:]]
+    futures = [_helpers().submit(job) for job in jobs[1:]]
     jobs[0]()
     # The helpers may be busy with other cameras.
     for job, future in zip(jobs[:0:-1], futures[::-1], strict=True):

@@ -3,7 +3,7 @@
 A formula is `f(y, x, out, ...)`, and writes one pixel of `out`. On a GPU it runs as it stands, with
 a thread for each pixel. On a CPU, vector_access.py takes the place of the functions that touch
 memory, and a `Value` is the numbers of several pixels side by side. So a formula never branches on
-a `Value`, and does no more to `x` than add a whole number.
+a `Value`, does no more to `x` than add a whole number, and may be run twice for a pixel.
 
 A `Value` is float32. Numba widens it at the first Python number, hence the constants.
 """
