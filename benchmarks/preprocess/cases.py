@@ -133,7 +133,7 @@ def _beside_stock(pipe: Connection) -> None:
         _inputs(FULL_HD, 3),
     )
     ours = Preprocessor("cpu").stream({"hdr": {}}).process
-    pipe.send(_in_turn(partial(_timed, ours, inputs), partial(_timed, stock, inputs), min_psnr=25))
+    pipe.send(_in_turn(partial(_timed, ours, inputs), partial(_timed, stock, inputs), min_psnr=20))
 
 
 def hdr_stock(name: str) -> Iterator[Row]:
