@@ -1,7 +1,9 @@
 import time
+from dataclasses import replace
 
 import numpy as np
 
+from tests.encoder.pictures import ramp
 from tests.processes import PATIENCE, eventually, take
 
 MS = 1_000_000
@@ -23,6 +25,17 @@ def test_samples_come_in_due_order_and_never_early(loop):
     assert all(at >= sample.due_ns for sample, at in received)
     assert all(set(sample.payload) == {int(sample.channel[-1])} for sample, _ in received)
     assert not samples.missed
+
+
+def test_video_gives_right_pictures_whichever_way_its_samples_were_held(loop):
+    samples, packets = loop.subscribe("held/*"), ramp(6)
+    camera = loop.publisher(replace(packets[0].channel, name="held/video"))
+    due = time.monotonic_ns() - 200 * MS
+    for n, packet in enumerate(packets):
+        # Every other one is due no later than the last, and so is held as a finished sample.
+        camera.send(packet.payload, n, flags=packet.keyframe, due_ns=due + n // 2 * MS)
+        camera.flush()
+    assert [round(s.array().mean() / 5) for s in take(samples, 6)] == list(range(6))
 
 
 def test_a_subscriber_that_reads_late_still_gets_due_order(loop):

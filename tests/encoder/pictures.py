@@ -6,6 +6,8 @@ import numpy as np
 from sensorloop import Channel
 from sensorloop.batch import FLAGS, SIZE, Batch, new_rows
 from sensorloop.sample import Unpacker
+from sensorloop_encoder import Encoder
+from sensorloop_runtime.config import EncoderConfig
 
 COLOURS = np.array([(200, 30, 30), (30, 200, 30), (30, 30, 200), (128, 128, 128)], np.uint8)
 
@@ -53,3 +55,11 @@ def decoded(packets):
 def through(encoder, channel, frames, **settings):
     with encoder.stream(channel, settings) as stream:
         return [stream.encode(frame) for frame in frames]
+
+
+def ramp(count):
+    """Packets of grey H.264, of which each picture is 5 brighter than the last."""
+    camera = Channel("video", encoding="mono8", width=64, height=64)
+    with Encoder(EncoderConfig(backend="software")) as encoder:
+        stream = encoder.stream(camera, {"codec": "h264", "gop": 40}, "v")
+        return [stream.encode(np.full((64, 64), n * 5 % 250, np.uint8)) for n in range(count)]

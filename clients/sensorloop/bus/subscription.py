@@ -12,6 +12,7 @@ from typing import Generic, Self, TypeVar
 
 from sensorloop.batch import DUE, Batch, interleave
 from sensorloop.bus.receiver import Receiver
+from sensorloop.encodings import VIDEO
 from sensorloop.errors import UnavailableError, WaitError
 from sensorloop.sample import Sample, Unpacker
 from sensorloop.sender import cost
@@ -260,7 +261,11 @@ class Subscription(Source[Sample]):
         if all(b.rows.item(0, DUE) > floors.get(b.channel.name, 0) for b in batches):
             for batch in batches:
                 dues += batch.rows[:, DUE].tolist()
-                makers += [self._unpacker.samples(batch)] * len(batch.rows)
+                maker = self._unpacker.samples(batch)
+                if batch.channel.encoding in VIDEO:
+                    # Now, or the packets that the other branch makes would overtake these.
+                    maker = iter(list(maker))
+                makers += [maker] * len(batch.rows)
                 floors[batch.channel.name] = dues[-1]
         else:
             now_ns = time.monotonic_ns()
