@@ -30,6 +30,10 @@ x-data: &data
 
 x-secrets: &secrets state:/state:ro
 
+# An option, so that it wins over a `data` in the file, which would be a folder of the container.
+x-data-option: &data-option --data=${SENSORLOOP_DATA:-/var/lib/sensorloop}
+x-config-option: &config-option --config=/etc/sensorloop.yaml
+
 x-service: &service
   <<: *container
   image: sensorloop:0.1.0
@@ -45,7 +49,11 @@ x-service: &service
   volumes:
     - *data
     - *secrets
-    - ${SENSORLOOP_CONFIG:-./deploy/sensorloop.yaml}:/etc/sensorloop.yaml:ro
+    # In the short form, a bare name would be a volume, and a missing file would become a folder.
+    - type: bind
+      source: ${SENSORLOOP_CONFIG:-./deploy/sensorloop.yaml}
+      target: /etc/sensorloop.yaml
+      read_only: true
   stop_grace_period: 15s
 
 x-gpu: &gpu
@@ -70,7 +78,7 @@ services:
     cap_add: [CHOWN, DAC_OVERRIDE, FOWNER]
     command:
       - init
-      - --data=${SENSORLOOP_DATA:-/var/lib/sensorloop}
+      - *data-option
       - --state=/state
       - --uid=${SENSORLOOP_UID:-1000}
       - --gid=${SENSORLOOP_GID:-1000}
@@ -80,7 +88,7 @@ services:
 
   bus:
     <<: *service
-    command: [serve, bus, --config=/etc/sensorloop.yaml]
+    command: [serve, bus, *config-option, *data-option]
     healthcheck: {<<: *health, test: [CMD, sensorloop, status, bus]}
     depends_on:
       <<: *after-init
@@ -88,7 +96,7 @@ services:
 
   recorder:
     <<: *service
-    command: [serve, recorder, --config=/etc/sensorloop.yaml]
+    command: [serve, recorder, *config-option, *data-option]
     healthcheck: {<<: *health, test: [CMD, sensorloop, status, recorder]}
     depends_on: [bus]
     # A seal may have gigabytes left to read.
@@ -98,33 +106,33 @@ services:
 
   osi:
     <<: *service
-    command: [serve, osi, --config=/etc/sensorloop.yaml]
+    command: [serve, osi, *config-option, *data-option]
     healthcheck: {<<: *health, test: [CMD, sensorloop, status, osi]}
     depends_on: [recorder]
 
   encoder:
     <<: *service
-    command: [serve, encoder, --config=/etc/sensorloop.yaml]
+    command: [serve, encoder, *config-option, *data-option]
     healthcheck: {<<: *health, test: [CMD, sensorloop, status, encoder]}
     depends_on: [osi]
     deploy: *gpu
 
   preprocess:
     <<: *service
-    command: [serve, preprocess, --config=/etc/sensorloop.yaml]
+    command: [serve, preprocess, *config-option, *data-option]
     healthcheck: {<<: *health, test: [CMD, sensorloop, status, preprocess]}
     depends_on: [encoder]
     deploy: *gpu
 
   replay:
     <<: *service
-    command: [serve, replay, --config=/etc/sensorloop.yaml]
+    command: [serve, replay, *config-option, *data-option]
     healthcheck: {<<: *health, test: [CMD, sensorloop, status, replay]}
     depends_on: [preprocess]
 
   gateway:
     <<: *service
-    command: [serve, gateway, --config=/etc/sensorloop.yaml]
+    command: [serve, gateway, *config-option, *data-option]
     healthcheck:
       <<: *health
       test:
@@ -200,7 +208,9 @@ services:
       PROMETHEUS_URL: http://127.0.0.1:${SENSORLOOP_PROMETHEUS_PORT:-9090}
     volumes:
       - state:/state
-      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      # One by one, since Grafana logs errors without the image's other, empty folders.
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
     healthcheck:
       <<: *health

@@ -76,6 +76,13 @@ def test_the_data_folder_has_one_path_inside_and_outside():
             assert [service["volumes"][0][key] for key in ("source", "target")] == [
                 "/mnt/my nvme"
             ] * 2
+            # Or a `data` in the configuration would put recordings inside the container.
+            assert "--data=/mnt/my nvme" in service["command"]
+
+
+def test_the_configuration_can_be_named_without_a_folder():
+    mount = resolved(SENSORLOOP_CONFIG="mine.yaml")["bus"]["volumes"][-1]
+    assert (mount["type"], mount["source"]) == ("bind", str(ROOT / "mine.yaml"))
 
 
 def test_grafana_opens_the_overview_and_has_no_default_password():
@@ -84,15 +91,15 @@ def test_grafana_opens_the_overview_and_has_no_default_password():
     settings = grafana["environment"]
     folder, _, home = settings["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"].rpartition("/")
     assert '"title": "Overview"' in (ROOT / mounts[folder] / home).read_text()
-    provisioning = ROOT / mounts["/etc/grafana/provisioning"]
-    (provider,) = yaml.safe_load((provisioning / "dashboards/sensorloop.yaml").read_text())[
-        "providers"
-    ]
+
+    def provisioned(kind):
+        (file,) = (ROOT / mounts[f"/etc/grafana/provisioning/{kind}"]).iterdir()
+        return yaml.safe_load(file.read_text())
+
+    (provider,) = provisioned("dashboards")["providers"]
     assert provider["options"]["path"] == folder
     assert {path.stem for path in (ROOT / mounts[folder]).iterdir()} == {"overview", *SERVICES}
-    (source,) = yaml.safe_load((provisioning / "datasources/prometheus.yaml").read_text())[
-        "datasources"
-    ]
+    (source,) = provisioned("datasources")["datasources"]
     assert settings[source["url"].removeprefix("$")] == "http://127.0.0.1:9090"
     assert settings["GF_SECURITY_ADMIN_PASSWORD__FILE"] == "/state/secrets/grafana-password"
     assert "GF_SECURITY_ADMIN_PASSWORD" not in settings
