@@ -124,4 +124,5 @@ def start(models: Finder, context: JobContext) -> Transform:
         open_session=lambda truth: ChannelSession(
             Session(job.rig, job.views, models), memory, truth
         ),
+        sparse=True,
     )

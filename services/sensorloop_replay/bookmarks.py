@@ -1,7 +1,8 @@
 """Where a replay's publishers stand, so that after a restart they go on as the same publishers.
 
 Subscribers then count what died with the old process, and drop what is sent once more: the latched
-sample, and video since its keyframe.
+sample, and video since its keyframe. Video that a fault has touched is no repeat: it may come out
+otherwise this time, and what follows would then be decoded from the wrong pictures.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,8 @@ from sensorloop.v1.replay_pb2 import ReplayJob
 from sensorloop_runtime.bookmarks import fingerprint
 from sensorloop_runtime.checkpoint import Checkpoint
 from sensorloop_runtime.job_context import JobContext
+
+_KEYFRAME, _INJECTED = int(Flag.KEYFRAME), int(Flag.INJECTED)
 
 
 @dataclass
@@ -71,6 +74,8 @@ class Bookmarks:
         counter, sequences, repeats = self._now[name].counter, batch.rows[:, SEQUENCE], 0
         if left.again and (counter > left.again[0] or sequences.item(0) == left.again[1]):
             old = (sequences >= left.again[1]) & (sequences <= left.again[2])
+            if batch.channel.encoding in VIDEO:
+                old &= batch.rows[:, FLAGS] & _INJECTED == 0
             repeats = int(np.append(old, False).argmin())
         if repeats == len(sequences):
             return 0
@@ -82,14 +87,16 @@ class Bookmarks:
         channel, rows, mark = batch.channel, batch.rows, self._now[batch.channel.name]
         mark.counter += (skipped := self._counters_to_skip(batch))
         if channel.encoding in VIDEO:
-            starts = np.flatnonzero(rows[:, FLAGS] & int(Flag.KEYFRAME)).tolist()
+            starts = np.flatnonzero(rows[:, FLAGS] & _KEYFRAME).tolist()
+            if (rows[max(starts, default=0) :, FLAGS] & _INJECTED).any():
+                starts, mark.again = [], ()
         else:
             starts = [len(rows) - 1] * channel.latched
         if starts:
             mark.again = mark.counter + starts[-1], rows.item(starts[-1], SEQUENCE)
         if mark.again:
             mark.again = *mark.again[:2], rows.item(-1, SEQUENCE)
-        mark.counter += len(rows)
+        self.skip(channel.name, len(rows))
         return skipped
 
     def skip(self, name: str, count: int) -> None:

@@ -48,12 +48,21 @@ class Bookmarks:
         self.resume = self._resume(self._inputs.load())
         """From where on each input has yet to be accounted for; None if nobody knows."""
 
-    def note_inputs(self, receiver: Receiver) -> None:
-        """For those of which no output has been made yet."""
+    def note_inputs(self, receiver: Receiver, anew: bool = False) -> None:
+        """For those that have no output. Unless `anew`, only when a publisher has come."""
         positions = receiver.positions()
-        if (epochs := {name: p.epoch for name, p in positions.items()}) != self._epochs:
+        if (epochs := {name: p.epoch for name, p in positions.items()}) != self._epochs or anew:
             self._epochs = epochs
             self._inputs.save(positions)
+
+    def done_since(self, output: str, source: Position) -> int:
+        """How many inputs, from that one on, the last run has made this output of.
+
+        The bus gives a latched sample, and video since its keyframe, once more.
+        """
+        left = self.left.get(output)
+        same = left and left.source_epoch == source.epoch
+        return max(0, left.source_counter - source.counter) if left and same else 0
 
     def save(self, mark: Bookmark) -> None:
         """Comes before the sample is sent: a counter that is used twice passes for a repeat."""

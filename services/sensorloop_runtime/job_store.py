@@ -86,6 +86,9 @@ class JobStore:
     def save(self, job: Job, declared: bool) -> None:
         stem = _DECLARED * declared + job.name
         content = f"{json_format.MessageToJson(job, preserving_proto_field_name=True)}\n".encode()
+        # So a job also goes on where the disk is full.
+        if self._files.get(stem) == content:
+            return
         path = self._folder / f"{stem}.json"
         draft = path.with_suffix(".new")
         with file_errors(path):

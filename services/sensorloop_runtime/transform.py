@@ -14,7 +14,7 @@ from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.wire import Position
 from sensorloop.channel import Channel
 from sensorloop.digest import Digest
-from sensorloop.errors import CodecError, Error, UnavailableError, WaitError
+from sensorloop.errors import CodecError, DecodeError, Error, UnavailableError, WaitError
 from sensorloop.sample import Flag, Sample, Unpacker
 from sensorloop_runtime.bookmarks import Bookmark, Bookmarks, fingerprint
 from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
@@ -68,9 +68,12 @@ class Transform:
         outputs: Sequence[str],
         open_session: Callable[[Channel], Session],
         wanted: Callable[[Channel], bool] = lambda _: True,
+        sparse: bool = False,
     ) -> None:
-        self._context, self._open_session, self._wanted = context, open_session, wanted
+        """`sparse` says that an input which has no result when its session is closed is no loss."""
+        self._context, self._wanted = context, wanted
         self._bookmarks = marks = Bookmarks(context.own_folder)
+        self._new_lane = partial(_Lane, context, open_session, marks, sparse)
         self._receiver = context.loop.batches(*inputs, outputs=outputs, resume=marks.resume)
         marks.note_inputs(self._receiver)
 
@@ -84,8 +87,7 @@ class Transform:
                     if not self._wanted(batch.channel):
                         continue
                     if not (lane := lanes.get(batch.channel.name)):
-                        lane = _Lane(self._context, self._open_session, self._bookmarks)
-                        lanes[batch.channel.name] = lane
+                        lane = lanes[batch.channel.name] = self._new_lane()
                     lane.in_lockstep |= self._receiver.lockstep
                     for counter, sample in enumerate(unpacker.samples(batch), first):
                         lane.put(sample, Position(epoch, counter))
@@ -112,6 +114,8 @@ class Transform:
             if name in present:
                 lane.seen_at = time.monotonic()
             elif over or time.monotonic() - lane.seen_at > LINGER_SECONDS:
+                # Its outputs' bookmarks go, and its publisher may yet come back as the same one.
+                self._bookmarks.note_inputs(self._receiver, anew=True)
                 lanes.pop(name).close(unpublish=True)
 
 
@@ -119,9 +123,14 @@ class _Lane:
     """A sample that its session refuses becomes a gap and a note; the other lanes go on."""
 
     def __init__(
-        self, context: JobContext, open_session: Callable[[Channel], Session], bookmarks: Bookmarks
+        self,
+        context: JobContext,
+        open_session: Callable[[Channel], Session],
+        bookmarks: Bookmarks,
+        sparse: bool,
     ) -> None:
         self._context, self._open_session, self._bookmarks = context, open_session, bookmarks
+        self._sparse = sparse
         self._recent: deque[tuple[int, int, Position]] = deque(maxlen=RECENT_SAMPLES)
         self._marks: dict[str, Bookmark] = {}
         self._thread = ThreadPoolExecutor(1, context.job.name)
@@ -150,12 +159,17 @@ class _Lane:
         try:
             self.collect(leave=0)
             self._end_session()
-            for name, publisher in self._publishers.items() if unpublish else ():
-                self._bookmarks.forget(name)
+            for name, publisher in self._publishers.items() if unpublish or self._sparse else ():
+                missed = self._missed - self._told[name]
+                if unpublish:
+                    self._bookmarks.forget(name)
+                else:
+                    self._mark(name, self._recent[0][2], missed)
                 with suppress(Error):
-                    if missed := self._missed - self._told[name]:
+                    if missed:
                         publisher.skip(missed)
-                    publisher.close()
+                    if unpublish:
+                        publisher.close()
         finally:
             self._thread.shutdown(cancel_futures=True)
             if self._session:
@@ -198,13 +212,16 @@ class _Lane:
             self._session = self._session or self._open_session(sample.info)
             for result in self._session.process(sample, after_gap):
                 self._publish(result.source or sample, result)
-        except (WaitError, UnavailableError, CodecError):
-            raise
         except Error as error:
+            # What cannot be decoded, such as video after a gap, is the input's fault.
+            ours = isinstance(error, WaitError | UnavailableError | CodecError)
+            if ours and not isinstance(error, DecodeError):
+                raise
             self._missed, self._after_gap = self._missed + 1, True
             self._context.note(f"{sample.channel} is being skipped: {error}")
 
-    def _publisher(self, channel: Channel) -> Publisher:
+    def _publisher(self, channel: Channel, source: str, again: bool) -> Publisher:
+        """With `again`, its first sample gets the counter of the last run's last one."""
         publisher = self._publishers.get(channel.name)
         if (
             publisher is None
@@ -216,27 +233,33 @@ class _Lane:
                     publisher.close()
             left, description = self._bookmarks.left.pop(channel.name, None), fingerprint(channel)
             same = left and left.description == description
-            start = Position(left.epoch, left.counter) if left and same else None
+            start = Position(left.epoch, left.counter - again) if left and same else None
             opening = partial(self._context.loop.publisher, channel, start=start)
             publisher = self._publishers[channel.name] = self._context.insist(opening)
             place = publisher.epoch, publisher.counter
-            self._marks[channel.name] = Bookmark(channel.name, description, *place, "", 0, 0)
+            self._marks[channel.name] = Bookmark(channel.name, description, *place, source, 0, 0)
         return publisher
 
-    def _mark(self, output: str, source: Sample, counters: int) -> None:
-        found = (p for *key, p in self._recent if key == [source.sequence, source.time_ns])
-        epoch, counter = next(found, self._recent[0][2])
-        name, description, own_epoch, sent, *_ = self._marks[output]
-        mark = Bookmark(
-            name, description, own_epoch, sent + counters, source.channel, epoch, counter + 1
+    def _mark(self, output: str, source: Position, counters: int) -> None:
+        mark = self._marks[output]
+        mark = self._marks[output] = mark._replace(
+            counter=mark.counter + counters,
+            source_epoch=source.epoch,
+            source_counter=source.counter + 1,
         )
-        self._marks[output] = mark
         self._bookmarks.save(mark)
 
     def _publish(self, sample: Sample, result: Result) -> None:
         context, name = self._context, result.channel.name
         missed, self._told[name] = sample.missed - self._told[name], sample.missed
-        publisher = self._publisher(result.channel)
+        found = (p for *key, p in self._recent if key == [sample.sequence, sample.time_ns])
+        position = next(found, self._recent[0][2])
+        if done := self._bookmarks.done_since(name, position):
+            # Only a new subscriber takes this one, so what follows must not depend on it.
+            missed, self._after_gap = 0, True
+            if done > 1:
+                return
+        publisher = self._publisher(result.channel, sample.channel, again=done == 1)
         send = partial(
             publisher.send,
             result.payload,
@@ -245,7 +268,7 @@ class _Lane:
             exposure_ns=sample.exposure_ns,
             flags=derived_flags(sample, result.flags),
         )
-        self._mark(name, sample, missed + 1)
+        self._mark(name, position, missed + 1)
         if missed:
             # As a step of the counter, which shows even to a subscriber that loses this sample too.
             context.insist(partial(publisher.skip, missed))

@@ -9,14 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensorloop import Channel, Recording, Writer
+from sensorloop import Flag, Recording, Writer
+from sensorloop.bus.wire import Position
 from sensorloop.rec.verify import verify
 from sensorloop.v1.job_pb2 import JOB_STATE_RUNNING
-from sensorloop_encoder import Encoder
 from sensorloop_runtime import checkpoint
 from sensorloop_runtime.checkpoint import Checkpoint
-from sensorloop_runtime.config import EncoderConfig
-from tests.processes import Service, take
+from tests.encoder.pictures import ramp
+from tests.osi.worlds import HOST, frame
+from tests.processes import Service, eventually, take
 
 GREY = {"encoding": "mono8", "width": 64, "height": 64}
 ENDINGS = pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
@@ -30,12 +31,6 @@ def assert_accounted_for(samples):
     assert [b.sequence - a.sequence - 1 for a, b in pairwise(samples)] == [
         s.missed for s in samples[1:]
     ]
-
-
-def video(count):
-    with Encoder(EncoderConfig(backend="software")) as encoder:
-        stream = encoder.stream(Channel("video", **GREY), {"codec": "h264", "gop": 40}, "v")
-        return [stream.encode(picture(n)) for n in range(count)]
 
 
 @ENDINGS
@@ -70,6 +65,82 @@ def test_a_job_counts_what_was_published_while_it_was_away(own_bus, how):
         for name in cameras:
             send(name, 2)
             assert [(s.sequence, s.missed) for s in take(samples, 1)] == [(2, 2)]
+
+
+@pytest.mark.slow
+def test_an_input_that_had_gone_for_a_while_goes_on_without_a_gap(own_bus):
+    with own_bus.connect() as loop, Service(own_bus, "encoder") as encoder:
+        loop.jobs.create({"name": "e", "encode": {"channels": "cam"}})
+        samples = loop.subscribe("cam/encoded")
+        with loop.publisher("cam", **GREY) as camera:
+            for n in range(20):
+                camera.send(picture(n), time_ns=n)
+            take(samples, 20)
+        # As the replay service leaves it, which is the first to stop and the last to start.
+        eventually(lambda: not loop.channels().channels)
+        encoder.stop()
+        encoder.start()
+        again = loop.publisher(camera.channel, start=Position(camera.epoch, camera.counter))
+        again.send(picture(20), time_ns=20, sequence=20)
+        assert [(s.sequence, s.missed) for s in take(samples, 1)] == [(20, 0)]
+
+
+@pytest.mark.slow
+def test_what_a_job_has_made_of_a_latched_sample_does_not_come_twice(own_bus):
+    with own_bus.connect() as loop, Service(own_bus, "encoder") as encoder:
+        loop.jobs.create({"name": "e", "encode": {"channels": "map"}})
+        samples, source = loop.subscribe("map/*"), loop.publisher("map", **GREY, latched=True)
+        source.send(picture(0), time_ns=0)
+        source.send(picture(1), time_ns=1)
+        take(samples, 2)
+        for how in signal.SIGKILL, signal.SIGTERM:
+            encoder.stop(how)
+            encoder.start()
+            eventually(lambda: loop.jobs.list()[0].outputs)
+        assert [s.sequence for s in take(loop.subscribe("map/*"), 1)] == [1]
+        source.send(picture(2), time_ns=2)
+        (sample,) = take(samples, 1)
+        assert (sample.sequence, sample.missed, sample.flags) == (2, 0, Flag.KEYFRAME)
+
+
+@pytest.mark.slow
+def test_a_sensor_with_a_rate_and_a_latency_has_no_gap_where_a_stop_has_cost_nothing(own_bus):
+    sensors = [{"name": "fast"}, {"name": "slow", "rate_hz": 10, "latency_ms": 30}]
+    with own_bus.connect() as loop, Service(own_bus, "osi") as osi:
+        loop.jobs.create({"name": "s", "sense": {"channel": "truth", "rig": {"sensors": sensors}}})
+        fast, slow = loop.subscribe("truth/fast"), loop.subscribe("truth/slow")
+        truth = loop.publisher("truth", encoding="raw")
+
+        def send(numbers):
+            for n in numbers:
+                truth.send(frame(HOST, time_ns=n * 10**7).SerializeToString(), n * 10**7)
+            truth.flush()
+
+        send(range(18))
+        take(fast, 18)
+        for first, missed in (18, 0), (38, 3):
+            osi.stop()
+            send(range(first - missed, first))
+            osi.start()
+            send(range(first, first + 17))
+            assert [s.missed for s in take(fast, 17)] == [missed] + [0] * 16
+        osi.stop()
+        osi.start()
+        assert [s.missed for s in take(slow, 6)] == [0, 0, 0, 0, 3, 0]
+
+
+@pytest.mark.slow
+def test_a_job_on_video_goes_on_at_the_keyframe_after_a_gap(own_bus):
+    packets = ramp(42)
+    with own_bus.connect() as loop, Service(own_bus, "preprocess"):
+        chain = {"resize": {"width": 32, "height": 32}}
+        loop.jobs.create({"name": "p", "preprocess": {"channels": "v", "chain": chain}})
+        samples, camera = loop.subscribe("v/*"), loop.publisher(packets[0].channel)
+        for n in 0, 38, 39, 40, 41:
+            flags, missed = packets[n].keyframe, 37 * (n == 38)
+            camera.send(packets[n].payload, n, sequence=n, flags=flags, missed=missed)
+        got = [(s.sequence, s.missed, round(s.array().mean() / 5)) for s in take(samples, 3)]
+        assert got == [(0, 0, 0), (40, 39, 40), (41, 0, 41)]
 
 
 def test_a_gap_is_counted_even_if_the_sample_that_reported_it_is_lost_too(own_bus):
@@ -142,7 +213,7 @@ def test_nothing_goes_uncounted_when_services_die_in_full_flight(own_bus):
 
 @ENDINGS
 def test_video_that_the_bus_gives_again_is_recorded_once_and_decodes_throughout(own_bus, how):
-    packets = video(12)
+    packets = ramp(12)
     with own_bus.connect() as loop, Service(own_bus, "recorder") as recorder:
         loop.recordings.start("r")
         camera = loop.publisher(packets[0].channel)
@@ -172,7 +243,7 @@ def test_video_that_the_bus_gives_again_is_recorded_once_and_decodes_throughout(
 @ENDINGS
 def test_a_replay_goes_on_from_its_position_and_repeats_nothing(own_bus, how):
     own_bus.data.mkdir(exist_ok=True)
-    packets = video(100)
+    packets = ramp(100)
     with Writer(own_bus.data / "in.rec") as out:
         out.channel("map", encoding="raw", latched=True).send(b"map", 0)
         camera, imu = out.channel(packets[0].channel), out.channel("imu", encoding="raw")
@@ -202,6 +273,30 @@ def test_a_replay_goes_on_from_its_position_and_repeats_nothing(own_bus, how):
         assert sample.array().mean() == pytest.approx(n * 5 % 250, abs=3)
 
 
+@pytest.mark.slow
+def test_video_that_a_fault_had_encoded_anew_is_right_after_a_restart(own_bus):
+    own_bus.data.mkdir(exist_ok=True)
+    packets = ramp(20)
+    with Writer(own_bus.data / "in.rec") as out:
+        camera = out.channel(packets[0].channel)
+        for n, packet in enumerate(packets):
+            camera.send(packet.payload, n * 10**7, flags=packet.keyframe)
+    with own_bus.connect() as loop, Service(own_bus, "replay") as replay:
+        samples = loop.subscribe()
+        player = loop.replays.start("in.rec", "p", paused=True)
+        player.add_fault("v", "blackout")
+        player.step(5)
+        player.remove_fault()
+        player.step(2)
+        take(samples, 7)
+        replay.stop(signal.SIGKILL)
+        replay.start()
+        player.resume()
+        while (sample := take(samples, 1)[0]).sequence < 19:
+            assert not sample.missed
+            assert np.abs(sample.array() - picture(sample.sequence).astype(int)).max() <= 3
+
+
 def test_after_a_crash_the_configurations_jobs_go_on_and_after_a_stop_they_begin_anew(own_bus):
     own_bus.data.mkdir(exist_ok=True)
     with Writer(own_bus.data / "in.rec") as out:
@@ -220,6 +315,17 @@ def test_after_a_crash_the_configurations_jobs_go_on_and_after_a_stop_they_begin
                 *names
             ]
             assert loop.replays.get("p").status().position_s == position
+
+
+def test_a_job_goes_on_though_the_disk_is_full(own_bus):
+    with own_bus.connect() as loop, Service(own_bus, "replay") as replay:
+        with Writer(own_bus.data / "in.rec") as out:
+            out.channel("a", encoding="raw").send(b"", 0)
+        loop.replays.start("in.rec", "p", wait_for_subscribers=1)
+        replay.stop(signal.SIGKILL)
+        (own_bus.data / "jobs/replay/p.new").symlink_to("/dev/full")
+        replay.start()
+        assert [status.state for status in loop.jobs.list()] == [JOB_STATE_RUNNING]
 
 
 @given(st.lists(st.lists(st.integers(0, 2**64) | st.text(max_size=3000)), min_size=1, max_size=8))
