@@ -1,6 +1,7 @@
 """The settings of all services, from one YAML file and the command line."""
 
 import os
+import re
 import socket
 from collections import Counter
 from collections.abc import Hashable
@@ -158,7 +159,8 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
         with suppress(ValueError):
             parts = urlsplit(url)
             on_tcp = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
-            if parts.scheme == "unix" or (on_tcp and "@" not in url.partition(parts.netloc)[2]):
+            cut_short = parts.netloc and "@" in url.partition(parts.netloc)[2]
+            if (on_tcp or parts.scheme == "unix") and not cut_short:
                 return SecretStr(url)
         raise ValueError(
             "it is HOST:PORT, or a URL that starts with redis://, rediss:// or unix://"
@@ -215,7 +217,13 @@ def _from_file(path: Path) -> dict[str, Any]:
     def near(value: object) -> Any:
         return path.parent / value if isinstance(value, str) and value[:1] != "~" else value
 
-    fields = read_yaml(path)
+    written = read_yaml(path, keep_empty=True)
+    fields = {name: value for name, value in written.items() if value is not None}
+    # Or the services would run without one, for all users of the host.
+    if {"token", "token_file"} & written.keys() and not (
+        fields.get("token") or fields.get("token_file")
+    ):
+        raise InvalidError(f"{path}: the token is empty; one that starts with # or & needs quotes")
     if "data" in fields:
         fields["data"] = near(fields["data"])
     if isinstance(tls := fields.get("tls"), dict):
@@ -249,8 +257,12 @@ def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        starred = "alias" in f"{error.context} {error.problem}"
-        cause = "a pattern that starts with * needs quotes" if starred else error.problem
+        cause = error.problem
+        if "alias" in f"{error.context} {error.problem}":
+            cause = "a pattern that starts with * needs quotes"
+        elif re.search(r"\btag (handle )?'", str(cause)):
+            # PyYAML would quote it, and it may be a password.
+            cause = "a value that starts with ! needs quotes"
         raise InvalidError(f"{path}, line {line}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidError(f"{path}: {' '.join(str(error).split())}") from None

@@ -34,13 +34,20 @@ class Store:
         from redis.retry import Retry
 
         assert settings.redis
-        self._client: Any = redis.Redis.from_url(
-            settings.redis.get_secret_value(),
-            password=settings.redis_password.get_secret_value() or None,
-            socket_timeout=PATIENCE_SECONDS,
-            socket_connect_timeout=PATIENCE_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        )
+        try:
+            self._client: Any = redis.Redis.from_url(
+                settings.redis.get_secret_value(),
+                password=settings.redis_password.get_secret_value() or None,
+                socket_timeout=PATIENCE_SECONDS,
+                socket_connect_timeout=PATIENCE_SECONDS,
+                retry=Retry(NoBackoff(), 0),
+            )
+            # It connects to nothing, and meets an unknown option here, not on a mirror's thread.
+            self._client.connection_pool.make_connection()
+        except (ValueError, TypeError):
+            raise InvalidError(
+                "redis: an option after the ? is unknown, or has a wrong value"
+            ) from None
         self._failure = redis.RedisError
         self.place = settings.redis_place
         self.host = f"{settings.host_name}:{settings.port}"

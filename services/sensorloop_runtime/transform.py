@@ -218,7 +218,7 @@ class _Lane:
             if ours and not isinstance(error, DecodeError):
                 raise
             self._missed, self._after_gap = self._missed + 1, True
-            self._context.note(f"{sample.channel} is being skipped: {error}")
+            self._context.note(f"samples of {sample.channel} were skipped: {error}")
 
     def _publisher(self, channel: Channel, source: str, again: bool) -> Publisher:
         """With `again`, its first sample gets the counter of the last run's last one."""

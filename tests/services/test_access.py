@@ -20,6 +20,7 @@ from sensorloop.v1 import osi_pb2, osi_pb2_grpc
 from sensorloop_cli import gateway, workstation
 from sensorloop_runtime.config import load_settings
 from sensorloop_runtime.host import MAX_STREAMS, free_port
+from sensorloop_runtime.mirror import Store
 from tests.processes import Bus, RedisServer, Up, eventually, failure, program, run, take
 
 TOKEN = "a-token-that-is-long-enough"
@@ -167,6 +168,12 @@ def test_a_service_refuses_to_listen_beyond_loopback_without_a_token(command):
         ("token_file: sesame", "the file in token_file: no such file"),
         ("redis: redis://:sesame/1@host:1", "redis: it is HOST:PORT"),
         ("redis: http://:sesame@host", "redis: it is HOST:PORT"),
+        ("redis: unix://:sesame/1@/socket", "redis: it is HOST:PORT"),
+        ("token: #sesame-sesame-sesame", "the token is empty"),
+        ("token: &sesame-sesame-sesame", "the token is empty"),
+        ("token_file:", "the token is empty"),
+        ("token: !sesame-sesame-sesame", "starts with ! needs quotes"),
+        ("redis_password: !sesame!1", "starts with ! needs quotes"),
         ("redis: host:sesame", "redis: it is HOST:PORT"),
         ("tls: {cert: a, key: b, password: sesame}", "there are cert, key, ca"),
     ],
@@ -176,6 +183,12 @@ def test_a_mistake_in_a_secret_is_named_and_not_quoted(tmp_path, config, message
     with pytest.raises(sensorloop.Error, match=message) as error:
         load_settings(tmp_path / "c.yaml")
     assert "sesame" not in str(error.value)
+
+
+@pytest.mark.parametrize("option", ["socket_timeout=sesame", "sesame=1"])
+def test_a_wrong_option_for_redis_is_one_clear_error(option):
+    with pytest.raises(sensorloop.InvalidError, match=r"^redis: an option after the \? is unknown"):
+        Store(load_settings(None, redis=f"redis://host?{option}"))
 
 
 def test_a_certificate_from_an_authority_serves_under_its_own_name(tmp_path):

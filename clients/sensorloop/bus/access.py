@@ -37,7 +37,7 @@ def checked_token(token: str) -> str:
 
 def read_certificates(path: str | os.PathLike[str]) -> bytes:
     with file_errors(path):
-        content = Path(path).read_bytes()
+        content = Path(path).expanduser().read_bytes()
     if b"-----BEGIN CERTIFICATE-----" not in content:
         raise InvalidError(f"{path} holds no certificate in PEM form")
     return content
