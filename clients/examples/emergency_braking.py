@@ -1,6 +1,7 @@
 """Closes the loop: a radar's SensorData goes in, and a TrafficCommand stops the host in time.
 
-Start this, and then `sensorloop simulate --truth-only --lockstep --seconds 12`.
+Start this, and then `sensorloop simulate --truth-only --lockstep --seconds 12`, or
+`sensorloop bridge sumo --lockstep --seconds 12`, or a lockstep replay of either's `truth`.
 """
 
 import math

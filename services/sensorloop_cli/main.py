@@ -8,7 +8,17 @@ import typer
 from typer import Option
 
 import sensorloop
-from sensorloop_cli.commands import cluster, live, media, osi, preprocess, probe, recorder, replay
+from sensorloop_cli.commands import (
+    bridges,
+    cluster,
+    live,
+    media,
+    osi,
+    preprocess,
+    probe,
+    recorder,
+    replay,
+)
 
 app = typer.Typer(
     help="Carries sensor data from driving simulators and test vehicles to algorithms.",
@@ -17,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in cluster, live, recorder, replay, probe, media, preprocess, osi:
+for group in cluster, live, bridges, recorder, replay, probe, media, preprocess, osi:
     app.add_typer(group.app)
 
 

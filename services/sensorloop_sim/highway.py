@@ -13,8 +13,9 @@ from osi3.osi_trafficcommand_pb2 import TrafficCommand
 from osi3.osi_trafficcommandupdate_pb2 import TrafficCommandUpdate
 from osi3.osi_trafficupdate_pb2 import TrafficUpdate
 
+from sensorloop.bridges.simulators.actions import carry_out
 from sensorloop.formats.osi_messages import OSI_VERSION, timestamp
-from sensorloop_sim.orders import Dismissal, Orders, action_id
+from sensorloop_sim.orders import Orders
 from sensorloop_sim.vehicle import LANE_WIDTH, LANES, SIZES, Class, Vehicle, follow
 
 STEP_NS = 50_000_000
@@ -47,19 +48,7 @@ class Highway:
 
     def command(self, command: TrafficCommand) -> TrafficCommandUpdate:
         """Starts the actions from the last frame on. The answer lists those that cannot be done."""
-        number = command.traffic_participant_id.value
-        answer = TrafficCommandUpdate(version=OSI_VERSION, timestamp=timestamp(self.time_ns))
-        answer.traffic_participant_id.value = number
-        for action in command.action:
-            try:
-                if number not in self._vehicles:
-                    raise Dismissal(f"there is no vehicle {number}")
-                orders = self._orders.setdefault(number, Orders(self._vehicles[number]))
-                orders.start(action, self.time_ns / 1e9)
-            except Dismissal as reason:
-                dismissed = answer.dismissed_action.add(failure_reason=str(reason))
-                dismissed.dismissed_action_id.value = action_id(action)
-        return answer
+        return carry_out(command, self.time_ns, self._orders_of)
 
     def update(self) -> TrafficUpdate:
         """The host, and each vehicle that has had a command, as in the last frame."""
@@ -67,6 +56,10 @@ class Highway:
         for number in dict.fromkeys([HOST_ID, *self._orders]):
             self._vehicles[number].describe(update.update.add())
         return update
+
+    def _orders_of(self, number: int) -> Orders | None:
+        vehicle = self._vehicles.get(number)
+        return self._orders.setdefault(number, Orders(vehicle)) if vehicle else None
 
     def _enter(self, lane: int, x: float) -> None:
         (kind,) = self._random.choices(list(SIZES), (3, 1, 2 if lane == 0 else 0))

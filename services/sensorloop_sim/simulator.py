@@ -9,16 +9,17 @@ from numpy.typing import NDArray
 from osi3.osi_groundtruth_pb2 import GroundTruth
 
 from sensorloop import layouts
+from sensorloop.bridges.simulators import motion
+from sensorloop.bridges.simulators.traffic import TRUTH
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import JITTER_NS, osi_channel
 from sensorloop.formats.osi_world import WorldStream
-from sensorloop_sim import lidar, motion
+from sensorloop_sim import lidar
 from sensorloop_sim.camera import Camera
 from sensorloop_sim.road import Road
 from sensorloop_sim.scene import Scene
 
-TRUTH = "truth"
 LIDAR_PERIOD_NS = 100_000_000
 MAX_STEP_NS = 10 * 10**9
 

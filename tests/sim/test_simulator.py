@@ -5,9 +5,9 @@ from itertools import combinations, islice
 import numpy as np
 import pytest
 
+from sensorloop.bridges.simulators import motion
 from sensorloop.formats.osi_world import WorldStream, boxes_of
 from sensorloop.geometry import Pose
-from sensorloop_sim import motion
 from sensorloop_sim.highway import Highway
 from sensorloop_sim.scene import Label
 from sensorloop_sim.simulator import Simulator

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop import Calibration, Sample
+from sensorloop.bridges.simulators.traffic import TRUTH
 from sensorloop.formats.osi_world import boxes_of, detected
 from sensorloop.geometry import Floats, Pose
 from sensorloop_cli.demo.stages import SENSORS
-from sensorloop_sim.simulator import TRUTH
 
 PANEL = (720, 405)
 PIXELS_A_METRE = 8

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sensorloop import Connection, Error, Sample
+from sensorloop.bridges.simulators.traffic import TRUTH
 from sensorloop.digest import Digest
 from sensorloop.media.color import to_bgr
 from sensorloop.payload import as_bytes
 from sensorloop.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_RUNNING, JobStatus
 from sensorloop_cli.demo.iou import mean_iou
 from sensorloop_cli.demo.source import Drive, Source
-from sensorloop_sim.simulator import TRUTH
 
 RECORDING = "demo"
 SENSORS: list[dict[str, Any]] = [

@@ -1,0 +1,1 @@
+"""AirSim, Colosseum and Cosys-AirSim, over their RPC."""

@@ -1,0 +1,121 @@
+"""AirSim as an adapter for the bridge core."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from sensorloop import layouts
+from sensorloop.address import host_and_port
+from sensorloop.bridges.simulators.airsim import sensors
+from sensorloop.bridges.simulators.airsim.cameras import CameraCalls
+from sensorloop.bridges.simulators.airsim.rig import Camera, Lidar, Rig, Sensor
+from sensorloop.bridges.simulators.airsim.rpc import Refusal, Rpc
+from sensorloop.bridges.simulators.airsim.target import Boxes, Marker
+from sensorloop.bridges.simulators.feed import Reading
+from sensorloop.bridges.simulators.running import Gone, Readings, Stream
+from sensorloop.channel import Channel
+from sensorloop.errors import Error, InvalidError
+
+# A sensor that had nothing new is asked again after this share of its period, then twice that.
+FIRST_RETRY = 1 / 8
+LIDAR_TYPE = 6
+
+Take = Callable[[], Sequence[Reading]]
+Prepare = Callable[[Rpc, dict[str, Any]], Take]
+"""From a new connection, and the simulator's settings.json."""
+
+
+class AirSim:
+    """A picture takes many IMU periods, so each sensor has a connection of its own."""
+
+    def __init__(self, address: str, rig: Rig, note: Callable[[str], None]) -> None:
+        host_and_port(address, "AirSim's address")
+        self._address, self._rig, self._note = address, rig, note
+        self._marker = Marker(rig.target, rig.palette) if rig.target and rig.palette else None
+        polled: list[tuple[float, Prepare]] = [
+            *((camera.rate_hz, partial(self._camera, camera)) for camera in rig.cameras),
+            *((lidar.rate_hz, partial(self._lidar, lidar)) for lidar in rig.lidars),
+        ]
+        for sensor, name, dtype, method, convert in (
+            (rig.imu, "imu", layouts.IMU, "getImuData", sensors.imu),
+            (rig.gps, "gnss", layouts.GNSS, "getGpsData", sensors.gnss),
+        ):
+            if sensor:
+                channel = Channel(name, "struct", name, rate_hz=sensor.rate_hz, dtype=dtype)
+                read = partial(self._simple, sensor, method, partial(convert, channel))
+                polled.append((sensor.rate_hz, read))
+        self.streams: list[Stream] = [partial(self._poll, *each) for each in polled]
+
+    def _poll(self, rate_hz: float, prepare: Prepare, stop: threading.Event) -> Readings:
+        try:
+            with Rpc(self._address, stop) as rpc:
+                settings = _settings(rpc)
+                period = 1 / rate_hz / (settings.get("ClockSpeed") or 1)
+                yield from _paced(prepare(rpc, settings), period, stop)
+        except Error as error:
+            if self._marker and isinstance(error, Gone):
+                self._marker.forget()
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InvalidError(f"this AirSim's answers have an unknown form: {error!r}") from None
+
+    def _simple(
+        self, sensor: Sensor, method: str, convert: Callable[[Any], Reading], rpc: Rpc, _: object
+    ) -> Take:
+        return lambda: [convert(rpc.call(method, sensor.sensor, self._rig.vehicle))]
+
+    def _lidar(self, lidar: Lidar, rpc: Rpc, settings: dict[str, Any]) -> Take:
+        channel = Channel(lidar.name, "struct", "lidar", rate_hz=lidar.rate_hz, dtype=sensors.POINT)
+        local = _data_frame(settings, self._rig.vehicle, lidar.sensor) == "SensorLocalFrame"
+        call = partial(rpc.call, "getLidarData", lidar.sensor, self._rig.vehicle, floats=True)
+        return lambda: [sensors.lidar(channel, call(), local)]
+
+    def _camera(self, camera: Camera, rpc: Rpc, _: object) -> Take:
+        boxes = None
+        if self._marker and "labels" in camera.pictures:
+            self._marker.mark(rpc)
+            boxes = Boxes(self._marker, camera.name, camera.rate_hz)
+        calls = CameraCalls(rpc, self._rig, camera, self._note)
+
+        def take() -> list[Reading]:
+            taken = calls.take()
+            return [
+                *taken.values(),
+                *([boxes.of(taken["labels"])] if boxes and "labels" in taken else []),
+            ]
+
+        return take
+
+
+def _paced(take: Take, period: float, stop: threading.Event) -> Readings:
+    """Once a period, which falls in step with a sensor of that rate, and never in a burst."""
+    due, retry, last = time.monotonic(), FIRST_RETRY, None
+    while not stop.wait(due - time.monotonic()):
+        asked, readings = time.monotonic(), take()
+        # A sensor that has not measured yet has the time 0.
+        yield from (reading for reading in readings if reading.time_ns)
+        if readings and readings[0].time_ns == last:
+            due, retry = asked + retry * period, min(2 * retry, 1)
+        else:
+            due, retry = max(due + period, asked + period / 2), FIRST_RETRY
+        last = readings[0].time_ns if readings else last
+
+
+def _settings(rpc: Rpc) -> dict[str, Any]:
+    """Builds before 1.5 do not tell them."""
+    with suppress(Refusal, json.JSONDecodeError):
+        return dict(json.loads(rpc.call("getSettingsString").lstrip("\ufeff")))
+    return {}
+
+
+def _data_frame(settings: dict[str, Any], vehicle: str, name: str) -> str:
+    vehicles = settings.get("Vehicles") or {"": {}}
+    own = vehicles.get(vehicle or min(vehicles), {}).get("Sensors")
+    for key, sensor in sorted((own or settings.get("DefaultSensors") or {}).items()):
+        if key == name or (not name and sensor.get("SensorType") == LIDAR_TYPE):
+            return str(sensor.get("DataFrame", ""))
+    return ""

@@ -1,0 +1,80 @@
+"""Messages from esmini's datagrams: `int32 counter, uint32 size, data`.
+
+The counter starts at 1 in each message, and the last fragment's is negated. Nothing says which
+message a fragment is of, so only fragments in order and close in time are joined.
+"""
+
+import struct
+
+MAX_MESSAGE_BYTES = 64 << 20
+# A message leaves in one burst. After a longer pause the fragments may be another's, whose start
+# was lost. The first message has more time: it alone has the static content.
+MAX_PAUSE_NS, FIRST_PAUSE_NS = 25_000_000, 1_000_000_000
+
+_HEADER = struct.Struct("<iI")
+
+
+class Reassembly:
+    """For one sender. A datagram without the header is a whole message."""
+
+    def __init__(self) -> None:
+        self.lost = 0
+        """Messages of which only a part came."""
+        self._parts: list[bytes] = []
+        self._before: list[bytes] = []
+        self._size = self._heard_ns = 0
+        self._skipped = 0
+        """The counter of the last fragment, while the rest of a broken message goes by."""
+        self.in_doubt = False
+        """Whether a message is complete, with an end that may be a repeat of the last one's."""
+
+    def add(self, datagram: bytes, now_ns: int) -> list[bytes]:
+        counter, size = _HEADER.unpack_from(datagram) if len(datagram) >= _HEADER.size else (0, 0)
+        if not counter or size != len(datagram) - _HEADER.size:
+            return [*self.settle(), datagram]
+        data, number, parts = datagram[_HEADER.size :], abs(counter), self._parts
+        if parts[number - 1 : number] == [data]:
+            return []
+        stale = self._before[number - 1 : number] == [data]
+        if stale and (number == 1 or number != len(parts) + 1):
+            return []
+        late = now_ns - self._heard_ns > (MAX_PAUSE_NS if self._before else FIRST_PAUSE_NS)
+        self._heard_ns = now_ns
+        if (
+            1 < number == len(parts)
+            and self._before[number - 1 : number] == parts[-1:]
+            and not late
+        ):
+            # What was taken for this fragment was a repeat from the message before.
+            self._size -= len(parts.pop())
+            self.in_doubt = False
+        done = self.settle()
+        if number == 1:
+            self.discard()
+            self._skipped = 0
+        elif late or number != len(self._parts) + 1 or self._size + size > MAX_MESSAGE_BYTES:
+            self._skip(counter)
+            return done
+        self._parts.append(data)
+        self._size += size
+        self.in_doubt = counter < 0
+        return done if stale else done + self.settle()
+
+    def settle(self) -> list[bytes]:
+        """The message that is in doubt. Call it when nothing more has come for a moment."""
+        if not self.in_doubt:
+            return []
+        self._before, self._parts, self._size, self.in_doubt = self._parts, [], 0, False
+        return [b"".join(self._before)]
+
+    def discard(self) -> None:
+        """Gives up the message that has begun, as when the kernel has dropped datagrams."""
+        if self._parts and not self.in_doubt:
+            self.lost += 1
+            self._skipped, self._parts, self._size = len(self._parts), [], 0
+
+    def _skip(self, counter: int) -> None:
+        self.discard()
+        if counter != self._skipped and not 0 < self._skipped < abs(counter):
+            self.lost += 1
+        self._skipped = counter

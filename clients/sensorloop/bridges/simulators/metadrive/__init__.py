@@ -1,0 +1,1 @@
+"""MetaDrive, in this process."""

@@ -1,0 +1,1 @@
+"""Eclipse SUMO, in this process."""
