@@ -1,0 +1,1 @@
+"""What each simulator bridge costs a step."""
