@@ -66,24 +66,31 @@ class Bookmarks:
             fingerprint(channel), publisher.epoch, publisher.counter
         )
 
+    def repeats(self, batch: Batch) -> int:
+        """How many of its first samples were sent before the restart."""
+        name = batch.channel.name
+        if not ((left := self._left.get(name)) and left.again):
+            return 0
+        (counter, first, last), sequences = left.again, batch.rows[:, SEQUENCE]
+        if self._now[name].counter <= counter and sequences.item(0) != first:
+            return 0
+        old = (sequences >= first) & (sequences <= last)
+        if batch.channel.encoding in VIDEO:
+            old &= batch.rows[:, FLAGS] & _INJECTED == 0
+        return int(np.append(old, False).argmin())
+
     def _counters_to_skip(self, batch: Batch) -> int:
         """So that no new sample gets the counter of an old one, whatever is sent once more."""
         name = batch.channel.name
-        if not (left := self._left.get(name)):
+        if name not in self._left or self.repeats(batch):
             return 0
-        counter, sequences, repeats = self._now[name].counter, batch.rows[:, SEQUENCE], 0
-        if left.again and (counter > left.again[0] or sequences.item(0) == left.again[1]):
-            old = (sequences >= left.again[1]) & (sequences <= left.again[2])
-            if batch.channel.encoding in VIDEO:
-                old &= batch.rows[:, FLAGS] & _INJECTED == 0
-            repeats = int(np.append(old, False).argmin())
-        if repeats == len(sequences):
-            return 0
-        del self._left[name]
-        return max(0, left.counter - counter - repeats)
+        return max(0, self._left.pop(name).counter - self._now[name].counter)
 
     def add(self, batch: Batch) -> int:
-        """Counts samples that are about to be sent. Returns how many counters to skip first."""
+        """Counts a batch that is about to be sent. Returns how many counters to skip first.
+
+        Either all of its samples are `repeats`, or none is.
+        """
         channel, rows, mark = batch.channel, batch.rows, self._now[batch.channel.name]
         mark.counter += (skipped := self._counters_to_skip(batch))
         if channel.encoding in VIDEO:

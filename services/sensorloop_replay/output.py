@@ -114,13 +114,20 @@ class Output:
         return current is channel or current == channel
 
     def _publish(self, batches: list[Batch]) -> None:
-        window = []
+        # Repeats go by themselves, since counters may be skipped between them and the rest.
+        repeats, window = [], []
         for batch in batches:
             publisher = self._publishers[batch.channel.name][1]
-            window.append((publisher, Batch(publisher.channel, batch.rows, batch.data)))
-        skips = [(publisher, self._bookmarks.add(batch)) for publisher, batch in window]
+            new = Batch(publisher.channel, batch.rows, batch.data)
+            if 0 < (count := self._bookmarks.repeats(new)) < len(new.rows):
+                repeats.append((publisher, new.take(slice(count)).repacked()))
+                new = new.take(slice(count, None)).repacked()
+            window.append((publisher, new))
+        skips = [(publisher, self._bookmarks.add(batch)) for publisher, batch in repeats + window]
         self._checkpoint()
         try:
+            if repeats:
+                self._context.insist(partial(self._context.loop.send_batches, repeats))
             for publisher, count in skips:
                 if count:
                     self._context.insist(partial(publisher.skip, count))
@@ -129,7 +136,7 @@ class Output:
             self._bookmarks.close(withdraw=True)
             raise
         now_ns = time.monotonic_ns()
-        for _, (channel, rows, _) in window:
+        for _, (channel, rows, _) in repeats + window:
             output = self._context.outputs[channel.name]
             output.samples += len(rows)
             output.payload_bytes += sum(rows[:, SIZE].tolist())

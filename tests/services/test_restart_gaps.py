@@ -297,6 +297,28 @@ def test_video_that_a_fault_had_encoded_anew_is_right_after_a_restart(own_bus):
             assert np.abs(sample.array() - picture(sample.sequence).astype(int)).max() <= 3
 
 
+@pytest.mark.slow
+def test_video_whose_last_packets_a_fault_had_dropped_does_not_come_twice(own_bus):
+    own_bus.data.mkdir(exist_ok=True)
+    packets = ramp(40)
+    with Writer(own_bus.data / "in.rec") as out:
+        camera = out.channel(packets[0].channel)
+        for n, packet in enumerate(packets):
+            camera.send(packet.payload, n * 10**8, flags=packet.keyframe)
+    with own_bus.connect() as loop, Service(own_bus, "replay") as replay:
+        samples = loop.subscribe()
+        outage = {"channel": "v", "type": "drop", "start_s": 0.25}
+        player = loop.replays.start("in.rec", "p", faults=[outage])
+        assert [s.sequence for s in take(samples, 3)] == [0, 1, 2]
+        eventually(lambda: player.status().position_s > 0.45)
+        player.pause()
+        player.remove_fault()
+        replay.stop(signal.SIGKILL)
+        replay.start()
+        player.resume()
+        assert [s.sequence for s in take(samples, 2)] == [3, 4]
+
+
 def test_after_a_crash_the_configurations_jobs_go_on_and_after_a_stop_they_begin_anew(own_bus):
     own_bus.data.mkdir(exist_ok=True)
     with Writer(own_bus.data / "in.rec") as out:
