@@ -9,6 +9,7 @@ from osi3.osi_sensorview_pb2 import SensorView
 from sensorloop.channel import Calibration, Channel, checked_name
 from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.formats.osi_messages import (
+    COMPLETE,
     TRUTHS,
     MessageType,
     osi_channel,
@@ -56,6 +57,7 @@ class ChannelSession:
 
     def __init__(self, session: Session, memory: Memory, truth: Channel) -> None:
         self._session, self._memory, self._first = session, memory, True
+        self._complete = COMPLETE.items() <= truth.metadata.items()
         self._kind = type_named(truth.schema.name) if truth.schema else None
         if self._kind not in TRUTHS and (truth.schema or truth.encoding not in ("protobuf", "raw")):
             holds = truth.schema.name if truth.schema else truth.encoding
@@ -72,7 +74,7 @@ class ChannelSession:
         frame, worlds = bytes(sample.payload), self._session.scenes.worlds
         first, self._first = self._first, False
         # A stream that is joined after its start is the one that this job has read before.
-        if first and sample.sequence:
+        if first and sample.sequence and not self._complete:
             self._memory.recall(worlds)
         kind = self._kind or next((t for t in types_that_fit([frame]) if t in TRUTHS), TRUTHS[0])
         try:

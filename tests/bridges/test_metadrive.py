@@ -82,7 +82,8 @@ def test_the_openpilot_preset_has_true_rates_and_its_sensors_agree_with_the_trut
     truth = GroundTruth.FromString(worlds[-1].data)
     (assigned,) = truth.moving_object[worlds[-1].host].moving_object_classification.assigned_lane_id
     (line,) = (lane.classification.centerline for lane in truth.lane if lane.id == assigned)
-    assert min(np.hypot(p.x - places[-1, 0], p.y - places[-1, 1]) for p in line) < 1.5
+    along = np.linspace([(p.x, p.y) for p in line[:-1]], [(p.x, p.y) for p in line[1:]], 200)
+    assert np.linalg.norm(along - places[-1], axis=2).min() < 1
 
     imu = np.concatenate([sample.array() for sample in samples["imu"]])
     assert samples["imu"][0].time_ns + samples["imu"][0].exposure_ns == samples["imu"][1].time_ns

@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from osi3.osi_groundtruth_pb2 import GroundTruth
+from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_sensorview_pb2 import SensorView
 
 from sensorloop.bridges.simulators.fragments import MAX_PAUSE_NS, Reassembly
 from sensorloop.bridges.simulators.osi_udp import Messages
 from sensorloop.formats.osi_messages import timestamp
 from sensorloop_runtime.host import free_port
+from tests.osi.worlds import standing
 from tests.processes import COMMAND, failure, started, take
 
 STEP_NS = 50_000_000
@@ -167,17 +169,19 @@ def test_a_late_joiner_has_the_road_and_the_host_and_the_bridge_ends_with_esmini
 
 
 @pytest.mark.slow
-def test_the_osi_service_can_join_late_and_plain_datagrams_will_do(cluster):
+def test_the_osi_service_can_join_late_and_keeps_nothing_of_an_earlier_scenario(cluster):
     host, truths = {"host_vehicle_id": {"value": 7}}, cluster.subscribe("truth")
     with bridge(cluster, "--reconnect", "inf") as (process, send):
-        send(frame(0, **host))
+        send(frame(0, **host, stationary_object=[standing(20, 5)]))
         take(truths, 1)
         cluster.jobs.create(
             {"name": "s", "sense": {"channel": "truth", "rig": {"sensors": [{"name": "s"}]}}}
         )
         sensed = cluster.subscribe("truth/s")
         send(frame(1))
-        assert take(sensed, 1)[0].time_ns == STEP_NS
+        send(frame(0, **host))
+        seen = [SensorData.FromString(sample.payload) for sample in take(sensed, 2)]
+        assert [len(data.stationary_object) for data in seen] == [1, 0]
         process.terminate()
         assert process.wait() == 0
 

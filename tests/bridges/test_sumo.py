@@ -135,7 +135,7 @@ def test_without_a_host_each_vehicle_is_that_in_turn_until_sumo_ends(hill):
             [name_of(o) for o in t.moving_object if o.id == t.host_vehicle_id] for t in truths(sumo)
         ]
     assert list(dict.fromkeys(name for names in hosts for name in names)) == ["ego", "007"]
-    with Sumo(hill, host="nobody") as sumo, pytest.raises(sensorloop.Error, match="'nobody'"):
+    with pytest.raises(sensorloop.Error, match="'nobody'"), Sumo(hill, host="nobody") as sumo:
         list(sumo.steps())
 
 
@@ -214,7 +214,7 @@ def test_bad_files_are_named(hill, tmp_path):
     for files, cause in (
         ([tmp_path / "no.sumocfg"], "no such file"),
         (hill[:1], "and routes"),
-        ([broken, hill[1]], "SUMO: "),
+        ([broken, hill[1]], "SUMO: .*broken.net.xml"),
     ):
         with pytest.raises(sensorloop.Error, match=cause):
             Sumo(files)

@@ -28,6 +28,8 @@ OSI_VERSION = InterfaceVersion(version_major=3, version_minor=8, version_patch=0
 INVALID_ID = (1 << 64) - 1
 JITTER_NS = 1000
 """Simulators' timestamps are off by a nanosecond or so. Times this close count as the same."""
+COMPLETE = {"static_content": "in every frame"}
+"""The metadata of a channel whose frames need nothing from earlier ones."""
 
 MessageType = Any
 """One of the classes in TYPES."""

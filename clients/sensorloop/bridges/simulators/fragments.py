@@ -19,7 +19,7 @@ class Reassembly:
 
     def __init__(self) -> None:
         self.lost = 0
-        """Messages of which only a part came."""
+        """Messages of which only a part came, and about as many as the kernel dropped whole."""
         self._parts: list[bytes] = []
         self._before: list[bytes] = []
         self._size = self._heard_ns = 0
@@ -67,8 +67,9 @@ class Reassembly:
         self._before, self._parts, self._size, self.in_doubt = self._parts, [], 0, False
         return [b"".join(self._before)]
 
-    def discard(self) -> None:
-        """Gives up the message that has begun, as when the kernel has dropped datagrams."""
+    def discard(self, dropped: int = 0) -> None:
+        """Gives up the message that has begun, as when the kernel has `dropped` datagrams."""
+        self.lost += dropped // len(self._before) if self._before else 0
         if self._parts and not self.in_doubt:
             self.lost += 1
             self._skipped, self._parts, self._size = len(self._parts), [], 0

@@ -19,7 +19,7 @@ from sensorloop.bridges.udp import SO_RXQ_OVFL, SO_TIMESTAMPNS, stamps_in
 from sensorloop.channel import Channel, checked_name
 from sensorloop.errors import InvalidError
 from sensorloop.formats import osi_messages
-from sensorloop.formats.osi_messages import TRUTHS, MessageType, nanoseconds, osi_channel
+from sensorloop.formats.osi_messages import COMPLETE, TRUTHS, MessageType, nanoseconds, osi_channel
 
 # So long a sender may be silent before it counts as gone, and another is listened to.
 SILENCE_SECONDS = 1.0
@@ -69,7 +69,7 @@ class Messages:
     ) -> None:
         """`as_sent` leaves frames as they are, and latches what they lack on `name/static`."""
         self.missed = 0
-        self._name, self._note, self._kind = checked_name(name), note, kind
+        self._name, self.note, self._kind = checked_name(name), note, kind
         self._rate_hz, self._host_id, self._as_sent = rate_hz, host_id, as_sent
         self._channel: Channel | None = None
         self._latch = osi_channel(f"{name}/static", GroundTruth, latched=True)
@@ -82,10 +82,15 @@ class Messages:
             message = self._parse(data)
         except InvalidError as error:
             if not self._complained:
-                self._note(f"{error}; such messages are left out")
+                self.note(f"{error}; such messages are left out")
             self._complained, self.missed = True, self.missed + 1
             return []
-        self._channel = self._channel or osi_channel(self._name, self._kind, rate_hz=self._rate_hz)
+        self._channel = self._channel or osi_channel(
+            self._name,
+            self._kind,
+            rate_hz=self._rate_hz,
+            metadata={} if self._as_sent else COMPLETE,
+        )
         time_ns, last_ns, readings = nanoseconds(message.timestamp), self._last_ns, []
         if time_ns == last_ns:
             return [Reading(self._channel, time_ns, data)]
@@ -95,7 +100,7 @@ class Messages:
             viewed = self._kind is SensorView
             static = self._static.missing_from(message.global_ground_truth if viewed else message)
             if last_ns is None and not (viewed or static or message.HasField("host_vehicle_id")):
-                self._note(
+                self.note(
                     "the first frame names no host. esmini sends that and the road only once: "
                     "start the bridge before it, or give --host-id"
                 )
@@ -171,7 +176,9 @@ class OsiOverUdp:
             return []
         received_ns, _, drops = stamps_in(ancillary)
         if (drops, sender) != (self._drops, self._sender):
-            reassembly.discard()
+            reassembly.discard((drops - self._drops) % (1 << 32))
+        if drops and not self._drops:
+            self._messages.note("the kernel drops datagrams: raise the sysctl net.core.rmem_max")
         self._drops, self._sender = drops, sender
         return reassembly.add(datagram, received_ns)
 

@@ -41,6 +41,7 @@ def follow(
     def run(stream: Stream) -> None:
         gone_at, last_ns, passed_ns = None, None, 0
         while not over.is_set():
+            next_try = time.monotonic() + POLL_SECONDS
             try:
                 with closing(stream(over)) as readings:
                     for reading in readings:
@@ -60,7 +61,7 @@ def follow(
                     if not contact.locked():
                         raise
                     feed.note(f"the simulator has stopped: {gone}")
-                over.wait(POLL_SECONDS)
+                over.wait(next_try - time.monotonic())
 
     with ThreadPoolExecutor(len(streams), "bridge") as threads:
         runs = [threads.submit(run, stream) for stream in streams]

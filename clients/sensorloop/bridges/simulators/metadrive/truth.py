@@ -86,7 +86,10 @@ def _lanes(graph: dict[str, dict[str, list[Any]]]) -> tuple[dict[Any, int], byte
     for a, b, lanes in roads:
         plans, solid = [], []
         for n, lane in reversed(list(enumerate(lanes))):
-            index, line = (a, b, n), np.pad(lane.get_polyline(POINT_SPACING), ((0, 0), (0, 1)))
+            spacing = (
+                max(lane.length, 1) if type(lane).__name__ == "StraightLane" else POINT_SPACING
+            )
+            index, line = (a, b, n), np.pad(lane.get_polyline(spacing), ((0, 0), (0, 1)))
             name = f"{a} {b} {n}"
             plans.append(
                 LanePlan(ids[index], name, line, lane.width, True, after[index], before[index])

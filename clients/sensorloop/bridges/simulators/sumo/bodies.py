@@ -1,7 +1,9 @@
 """SUMO's vehicles and pedestrians as a table, in OSI's terms."""
 
 import math
-from itertools import chain, count
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,11 @@ from osi3.osi_object_pb2 import MovingObject
 
 from sensorloop.bridges.simulators.osi_writing import BODY, named, reference
 from sensorloop.bridges.simulators.sumo.library import NAME, libsumo
+from sensorloop.bridges.simulators.sumo.roads import Roads
+from sensorloop.columns import Table
 from sensorloop.columns.writer import ABSENT
+from sensorloop.geometry import Floats
+from sensorloop.kernel import kernel
 
 FIRST_GIVEN_ID = 10**9
 """A name that is a number below this is the id. The others get theirs from here on."""
@@ -40,12 +46,13 @@ class _Known(NamedTuple):
 class Bodies:
     """The vehicles come first in `table`, and then those who walk."""
 
-    def __init__(self, lane_ids: dict[str, int], step_seconds: float) -> None:
+    def __init__(self, roads: Roads, step_seconds: float) -> None:
         self.table, self.references = np.empty(0, BODY), b""
         self.vehicles: tuple[str, ...] = ()
         self.rows: dict[int, int] = {}
         """By id."""
-        self._lane_ids, self._seconds = lane_ids | {"": ABSENT}, step_seconds
+        self._lane_ids = defaultdict(lambda: ABSENT, roads.ids)
+        self._flat, self._seconds = roads.flat, step_seconds
         self._walkers: tuple[str, ...] = ()
         self._known: dict[tuple[bool, str], _Known] = {}
         self._ids = count(FIRST_GIVEN_ID)
@@ -55,33 +62,21 @@ class Bodies:
         walkers = tuple(name for name in people.getIDList() if not people.getVehicle(name))
         if ((vehicles := cars.getIDList()), walkers) != (self.vehicles, self._walkers):
             self._take_stock(vehicles, walkers)
-        table = self.table
+        ask = [(cars, vehicles), (people, walkers)] if walkers else [(cars, vehicles)]
 
-        def each(getter: str) -> Any:
-            return chain(
-                map(getattr(cars, getter), vehicles), map(getattr(people, getter), walkers)
-            )
+        def each(getter: str) -> Iterator[Any]:
+            return chain(*[map(getattr(domain, getter), names) for domain, names in ask])
 
-        def column(getter: str) -> Any:
-            return np.fromiter(each(getter), np.float64, len(table))
-
-        # SUMO gives the middle of the front bumper on the ground, and degrees clockwise from north.
-        front = np.fromiter(chain.from_iterable(each("getPosition3D")), np.float64).reshape(-1, 3).T
-        yaw, climb = _wrapped(np.radians(90 - column("getAngle"))), np.radians(column("getSlope"))
-        cos, sin, level, rise = np.cos(yaw), np.sin(yaw), np.cos(climb), np.sin(climb)
-        ahead = np.array([cos * level, sin * level, rise])
-        up = np.array([-cos * rise, -sin * rise, level])
-        speed, speeding_up = column("getSpeed"), np.zeros(len(table))
-        speeding_up[: len(vehicles)] = list(map(cars.getAcceleration, vehicles))
-        turning = np.nan_to_num(_wrapped(yaw - table["yaw"]) / self._seconds)
-        centre = front - ahead * table["length"] / 2 + up * table["height"] / 2
-        table["x"], table["y"], table["z"] = centre
-        table["yaw"], table["pitch"], table["yaw_rate"] = yaw, 0.0 - climb, turning
-        table["vx"], table["vy"], table["vz"] = ahead * speed
-        table["ax"] = ahead[0] * speeding_up - table["vy"] * turning
-        table["ay"] = ahead[1] * speeding_up + table["vx"] * turning
-        table["az"] = ahead[2] * speeding_up
-        table["lane"] = [self._lane_ids.get(lane, ABSENT) for lane in each("getLaneID")]
+        states = chain(
+            chain.from_iterable(each("getPosition3D")),
+            each("getAngle"),
+            repeat(0.0, len(self.table)) if self._flat else each("getSlope"),
+            each("getSpeed"),
+            map(cars.getAcceleration, vehicles),
+            repeat(0.0, len(walkers)),
+        )
+        _place(self.table, np.fromiter(states, np.float64, 7 * len(self.table)), self._seconds)
+        self.table["lane"] = list(map(self._lane_ids.__getitem__, each("getLaneID")))
 
     def _take_stock(self, vehicles: tuple[str, ...], walkers: tuple[str, ...]) -> None:
         yaws = dict(zip(self.rows, self.table["yaw"].tolist(), strict=True))
@@ -121,5 +116,26 @@ class Bodies:
         return known
 
 
-def _wrapped(angles: Any) -> Any:
-    return (angles + math.pi) % math.tau - math.pi
+@kernel
+def _place(bodies: Table, states: Floats, seconds: float) -> None:
+    """`states` has each one's x, y and z, then all angles, slopes, speeds and accelerations.
+
+    SUMO gives the middle of the front bumper on the ground, and degrees clockwise from north.
+    """
+    total = len(bodies)
+    for row in range(total):
+        body = bodies[row]
+        x, y, z = states[3 * row : 3 * row + 3]
+        angle, slope, speed, gain = states[3 * total + row :: total]
+        yaw, climb = math.radians((270 - angle) % 360 - 180), math.radians(slope)
+        cos, sin, level, rise = math.cos(yaw), math.sin(yaw), math.cos(climb), math.sin(climb)
+        turned = (yaw - body["yaw"] + math.pi) % math.tau - math.pi
+        turning = 0.0 if math.isnan(turned) else turned / seconds
+        back = (body["length"] * level + body["height"] * rise) / 2
+        body["x"], body["y"] = x - back * cos, y - back * sin
+        body["z"] = z + (body["height"] * level - body["length"] * rise) / 2
+        body["yaw"], body["pitch"], body["yaw_rate"] = yaw, 0.0 - climb, turning
+        body["vx"], body["vy"], body["vz"] = speed * level * cos, speed * level * sin, speed * rise
+        body["ax"] = gain * level * cos - body["vy"] * turning
+        body["ay"] = gain * level * sin + body["vx"] * turning
+        body["az"] = gain * rise

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -18,7 +18,7 @@ from sensorloop.bridges.simulators.osi_writing import ground_truth, traffic_upda
 from sensorloop.bridges.simulators.stepped import Step
 from sensorloop.bridges.simulators.sumo import scenario
 from sensorloop.bridges.simulators.sumo.bodies import Bodies
-from sensorloop.bridges.simulators.sumo.library import REFUSALS, libsumo
+from sensorloop.bridges.simulators.sumo.library import REFUSALS, libsumo, start
 from sensorloop.bridges.simulators.sumo.orders import Orders
 from sensorloop.bridges.simulators.sumo.roads import Roads
 from sensorloop.bridges.simulators.traffic import ANSWERS, TRUTH, UPDATE, Traffic
@@ -46,7 +46,7 @@ class Sumo(Traffic):
         """
         if libsumo.simulation.isLoaded():
             raise ConflictError("this process runs a SUMO already")
-        with ExitStack() as resources, _refusals():
+        with ExitStack() as resources:
             if not files:
                 folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
                 files, host = scenario.generate(folder, vehicles, seed or 0), host or scenario.HOST
@@ -55,13 +55,15 @@ class Sumo(Traffic):
             ours |= {} if seed is None else {"--seed": str(seed)}
             theirs = {option.partition("=")[0] for option in options}
             kept = chain.from_iterable(pair for pair in ours.items() if pair[0] not in theirs)
-            libsumo.start(["sumo", *kept, *options])
+            start([*kept, *options])
             resources.callback(libsumo.close)
             self._roads = Roads()
             self._resources = resources.pop_all()
         self.step_ns, self.host_id = _nanoseconds(libsumo.simulation.getDeltaT()), None
         self._host_name, self._time_ns = host, 0
-        self._bodies = Bodies(self._roads.ids, self.step_ns / 1e9)
+        self._awaited: str | None = None
+        """The host's name, from the first step until it has been seen."""
+        self._bodies = Bodies(self._roads, self.step_ns / 1e9)
         self._orders: dict[int, Orders] = {}
         self._truth = osi_channel(TRUTH, GroundTruth, rate_hz=1e9 / self.step_ns)
         self._update = osi_channel(UPDATE, TrafficUpdate, rate_hz=1e9 / self.step_ns)
@@ -70,32 +72,36 @@ class Sumo(Traffic):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self._resources.close()
+        if self._awaited and not failure:
+            raise InvalidError(f"no vehicle {self._awaited!r} has come to be the host")
 
     def command(self, command: TrafficCommand) -> TrafficCommandUpdate:
         return carry_out(command, self._time_ns, self._orders_of)
 
     def steps(self) -> Iterator[Step]:
         simulation, bodies, road = libsumo.simulation, self._bodies, b""
-        end, host_came = simulation.getEndTime(), False
+        end, self._awaited = simulation.getEndTime(), self._host_name
         while simulation.getMinExpectedNumber() and not 0 <= end <= simulation.getTime():
             # As in SUMO's own outputs, a state has the time at which its step began.
             now = self._time_ns = _nanoseconds(simulation.getTime())
-            with _refusals():
+            try:
                 self._advance()
+            except REFUSALS as refusal:
+                raise InvalidError(f"SUMO: {' '.join(str(refusal).split())}") from None
             if self._host_name in simulation.getArrivedIDList():
                 return
-            if (host := self._find_host()) is not None:
-                road, host_came = self._roads.around(*bodies.table[["x", "y"]].item(host)), True
+            host = self._find_host()
+            if len(bodies.table):
+                centre = bodies.table[host or 0]
+                road = self._roads.around(centre["x"], centre["y"])
             shown = dict.fromkeys([self.host_id, *self._orders])
             rows = [bodies.rows[number] for number in shown if number is not None]
             truth = ground_truth(now, self.host_id, bodies.table, bodies.references, road)
-            update = traffic_update(now, bodies.table[rows], bodies.references)
+            update = traffic_update(now, bodies.table.take(rows), bodies.references)
             readings = Reading(self._truth, now, truth), Reading(self._update, now, update)
             yield Step(now, readings, answerable=host is not None)
-        if self._host_name and not host_came:
-            raise InvalidError(f"SUMO has ended, and had no vehicle {self._host_name!r}")
 
     def _advance(self) -> None:
         for orders in self._orders.values():
@@ -119,6 +125,7 @@ class Sumo(Traffic):
             )
             row = bodies.vehicles.index(name) if name in bodies.vehicles else None
             self.host_id = None if row is None else int(bodies.table["id"][row])
+            self._awaited = self._awaited if row is None else None
         return None if self.host_id is None else bodies.rows[self.host_id]
 
     def _orders_of(self, number: int) -> Orders | None:
@@ -127,14 +134,6 @@ class Sumo(Traffic):
         if number not in self._orders and row < len(bodies.vehicles):
             self._orders[number] = Orders(bodies.vehicles[row], number, bodies)
         return self._orders.get(number)
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except REFUSALS as refusal:
-        raise InvalidError(f"SUMO: {' '.join(str(refusal).split())}") from None
 
 
 def _nanoseconds(seconds: float) -> int:

@@ -23,6 +23,7 @@ class Roads:
         lanes = libsumo.lane
         self.ids: dict[str, int] = {name: lane_id(n) for n, name in enumerate(lanes.getIDList())}
         self._shapes = {name: _shape(name) for name in self.ids}
+        self.flat = not any(np.ptp(shape[:, 2]) for shape in self._shapes.values())
         self._edges: dict[str, list[str]] = defaultdict(list)
         self._after: dict[str, list[int]] = defaultdict(list)
         self._before: dict[str, list[int]] = defaultdict(list)
