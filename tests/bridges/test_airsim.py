@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import threading
@@ -17,6 +18,7 @@ from sensorloop import Channel, Flag
 from sensorloop.bridges.simulators.airsim import rpc
 from sensorloop.bridges.simulators.airsim.bridge import AirSim
 from sensorloop.bridges.simulators.airsim.rig import rig_of
+from sensorloop.bridges.simulators.airsim.unpacking import Unpacker
 from sensorloop.bridges.simulators.feed import Feed
 from sensorloop.bridges.simulators.running import follow
 from sensorloop_runtime.host import free_port
@@ -229,15 +231,16 @@ def test_the_rig_in_the_manual_is_good():
 floats = st.floats(width=32, allow_nan=False)
 leaves = floats | st.integers(0, 300) | st.text(max_size=3) | st.binary(max_size=3)
 long_lists = st.tuples(floats, leaves).map(lambda pair: [pair[0]] * 70 + [pair[1]])
+members = st.lists(leaves | long_lists | st.just(bytes(range(256)) * 256), max_size=4)
 
 
-@given(
-    st.recursive(
-        leaves | long_lists, lambda c: st.lists(c) | st.dictionaries(st.text(), c), max_leaves=4
-    )
-)
-def test_the_quick_way_to_unpack_floats_gives_what_the_library_gives(value):
-    unpacked = rpc.unpack_with_arrays(data := msgpack.packb(value, use_single_float=True))
+@given(members, members, st.integers(3, 5000))
+def test_unpacking_gives_what_the_library_gives_however_the_bytes_arrive(first, second, piece):
+    data = msgpack.packb([first, {"key": second}], use_single_float=True)
+    stream = io.BytesIO(data)
+    unpacked = Unpacker(
+        lambda into: stream.readinto(into[: piece + stream.tell() // 9]) or pytest.fail("it waits")
+    ).next()
     assert msgpack.packb(unpacked, use_single_float=True, default=np.ndarray.tolist) == data
 
 

@@ -170,6 +170,7 @@ class OsiOverUdp:
             if select.select([self._socket], [], [], wait)[0]:
                 return []
             if not reassembly.in_doubt and self._heard_at and self._is_silent():
+                self._reassembly = Reassembly()
                 raise Gone(f"nothing has come from {self._sender}") from None
             return reassembly.settle()
         if sender != self._sender and self._heard_at and not self._is_silent():

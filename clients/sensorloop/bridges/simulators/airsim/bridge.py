@@ -16,7 +16,7 @@ from sensorloop.bridges.simulators.airsim.rig import Camera, Lidar, Rig, Sensor
 from sensorloop.bridges.simulators.airsim.rpc import Refusal, Rpc
 from sensorloop.bridges.simulators.airsim.target import Boxes, Marker
 from sensorloop.bridges.simulators.feed import Reading
-from sensorloop.bridges.simulators.running import Gone, Readings, Stream
+from sensorloop.bridges.simulators.running import Readings, Stream
 from sensorloop.channel import Channel
 from sensorloop.errors import Error, InvalidError
 
@@ -56,9 +56,7 @@ class AirSim:
                 settings = _settings(rpc)
                 period = 1 / rate_hz / (settings.get("ClockSpeed") or 1)
                 yield from _paced(prepare(rpc, settings), period, stop)
-        except Error as error:
-            if self._marker and isinstance(error, Gone):
-                self._marker.forget()
+        except Error:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidError(f"this AirSim's answers have an unknown form: {error!r}") from None
@@ -71,7 +69,7 @@ class AirSim:
     def _lidar(self, lidar: Lidar, rpc: Rpc, settings: dict[str, Any]) -> Take:
         channel = Channel(lidar.name, "struct", "lidar", rate_hz=lidar.rate_hz, dtype=sensors.POINT)
         local = _data_frame(settings, self._rig.vehicle, lidar.sensor) == "SensorLocalFrame"
-        call = partial(rpc.call, "getLidarData", lidar.sensor, self._rig.vehicle, floats=True)
+        call = partial(rpc.call, "getLidarData", lidar.sensor, self._rig.vehicle)
         return lambda: [sensors.lidar(channel, call(), local)]
 
     def _camera(self, camera: Camera, rpc: Rpc, _: object) -> Take:

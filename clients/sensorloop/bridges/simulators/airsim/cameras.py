@@ -87,9 +87,12 @@ class CameraCalls:
         return 0.0
 
     def _can_encode(self) -> bool:
-        """Other builds have no such method, and this one may have no NVENC."""
+        """Other builds have no such method, and this one may have no NVENC, or no exact labels."""
         with suppress(Refusal):
-            return not any(answer["message"] for answer in self._encoded_answers())
+            answers = dict(zip(self._pictures, self._encoded_answers(), strict=True))
+            exact = self._camera.exact_labels and "labels" in answers
+            spoilt = exact and answers["labels"].get("pix_fmt") != GBRP
+            return not (spoilt or any(answer["message"] for answer in answers.values()))
         return False
 
     def _whose(self, dialect: Dialect) -> list[Any]:
@@ -105,8 +108,7 @@ class CameraCalls:
             self._request(p, dialect, pixels_as_float=p == "depth", compress=False, **more)
             for p in self._pictures
         ]
-        floats = "depth" in self._pictures
-        answers = self._rpc.call("simGetImages", requests, *self._whose(dialect), floats=floats)
+        answers = self._rpc.call("simGetImages", requests, *self._whose(dialect))
         return [struct("image", answer) for answer in answers]
 
     def _encoded_answers(self) -> list[dict[str, Any]]:
@@ -130,7 +132,7 @@ class CameraCalls:
     def _plain(self, picture: str, answer: dict[str, Any]) -> Reading | None:
         pixels, payload = answer["width"] * answer["height"], answer["image_data_uint8"]
         if picture == "depth":
-            payload = np.asarray(answer["image_data_float"], "<f4").tobytes()
+            payload = np.asarray(answer["image_data_float"], "<f4").ravel().view(np.uint8)
             encodings = {4 * pixels: "mono32f"}
         else:
             colours = "rgb8" if "annotation_name" in answer else "bgr8"

@@ -27,25 +27,22 @@ class Marker:
 
     def __init__(self, target: Target, palette: Path) -> None:
         self.target, self.palette = target, _load(palette)
-        self._lock, self._marked = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._witness: Rpc | None = None
         try:
             self.palette.colorize(np.array([[target.id]]))
         except InvalidError as error:
             raise InvalidError(f"{palette}: {error}") from None
 
     def mark(self, rpc: Rpc) -> None:
+        """For each new connection. While the one that marked is open, the simulator is the same."""
         target = self.target
         with self._lock:
-            self._marked = self._marked or rpc.call(
-                "simSetSegmentationObjectID", target.mesh, target.id, target.regex
-            )
-            if not self._marked:
-                raise NotFoundError(
-                    f"AirSim has no mesh {target.mesh!r} to give the id {target.id}"
-                )
-
-    def forget(self) -> None:
-        self._marked = False
+            if self._witness and self._witness.is_open():
+                return
+            if not rpc.call("simSetSegmentationObjectID", target.mesh, target.id, target.regex):
+                raise NotFoundError(f"AirSim has no mesh {target.mesh!r} to give an id")
+            self._witness = rpc
 
 
 class Boxes:
