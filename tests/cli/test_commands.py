@@ -24,7 +24,7 @@ def reported(*arguments):
 
 def test_status_passes_only_when_all_services_are_ready(own_bus):
     assert [service["ready"] for service in reported("status")["services"]] == [True] * 6
-    assert "not ready: encoder, osi, recorder, replay" in failure(
+    assert "not ready: encoder, osi, preprocess, recorder, replay" in failure(
         "status", "--address", own_bus.address
     )
 

@@ -32,6 +32,7 @@ def names(found):
     return [info.name for info in found]
 
 
+@pytest.mark.slow
 def test_a_service_that_has_lost_its_folder_gets_its_jobs_from_redis(host, redis_server, tmp_path):
     loop = host.loop
     with Service(host, "recorder", tmp_path / "first") as first:
@@ -109,6 +110,7 @@ def test_a_lease_is_given_up_at_a_stop_and_expires_after_a_kill(host, redis_serv
         assert redis_server.client.keys("*:service:a:*")
 
 
+@pytest.mark.slow
 def test_the_catalog_finds_other_hosts_recordings_and_is_rebuilt_from_files(
     host, redis_server, tmp_path
 ):

@@ -34,6 +34,7 @@ def assert_accounted_for(samples):
 
 
 @ENDINGS
+@pytest.mark.slow
 def test_a_job_counts_what_was_published_while_it_was_away(own_bus, how):
     with own_bus.connect() as loop, Service(own_bus, "encoder") as encoder:
         loop.jobs.create({"name": "e", "encode": {"channels": "cam?"}})
@@ -143,6 +144,7 @@ def test_a_job_on_video_goes_on_at_the_keyframe_after_a_gap(own_bus):
         assert got == [(0, 0, 0), (40, 39, 40), (41, 0, 41)]
 
 
+@pytest.mark.slow
 def test_a_gap_is_counted_even_if_the_sample_that_reported_it_is_lost_too(own_bus):
     with (
         own_bus.connect() as loop,
@@ -212,6 +214,7 @@ def test_nothing_goes_uncounted_when_services_die_in_full_flight(own_bus):
 
 
 @ENDINGS
+@pytest.mark.slow
 def test_video_that_the_bus_gives_again_is_recorded_once_and_decodes_throughout(own_bus, how):
     packets = ramp(12)
     with own_bus.connect() as loop, Service(own_bus, "recorder") as recorder:
