@@ -1,12 +1,14 @@
 """Recordings with times of publication of our choosing, and none of the replay's flags."""
 
+import struct
+
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensorloop import Channel, Flag, Recording, Writer, layouts, probe
+from sensorloop import Channel, Flag, Recording, Schema, Writer, layouts, probe
 from sensorloop.batch import EXPOSURE, FLAGS, MISSED, PUBLISH, SEQUENCE, SIZE, TIME, Batch, new_rows
 from sensorloop.media.pattern import frames_in, pattern
 from sensorloop_encoder import Encoder
@@ -299,3 +301,79 @@ def test_torn_and_frozen_pictures_show_through_an_encoder(examined, codec):
         camera |= {"channel": packets[0].channel, "payloads": [p.payload for p in packets]}
         camera[FLAGS][:] = [packet.keyframe for packet in packets]
     assert examined(camera).counts == {("cam", "torn"): 2, ("cam", "repeated"): 8}
+
+
+def replayed(name, hz, **fields):
+    columns = sensor(name, hz, **fields)
+    return columns | {PUBLISH: HOST_NS + columns[TIME]}
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_replay_that_stalls_while_it_alters_payloads_is_in_time(examined, count):
+    sensors = [replayed("imu", 100), replayed("gnss", 5)][:count]
+    sensors[0][FLAGS][100:] = Flag.INJECTED
+    for columns in sensors:
+        columns[PUBLISH] += 700 * MS * (columns[TIME] > 9050 * MS)
+    assert examined(*sensors).counts == {}
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(300, 600)])
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_an_offset_that_a_replay_gives_to_every_channel(examined, names, rows):
+    sensors = [replayed(name, 100) for name in names]
+    for columns in sensors:
+        columns[TIME][rows] += 3 * MS
+        columns[FLAGS][rows] = Flag.INJECTED
+    assert examined(*sensors).counts.keys() == {(name, "clock-mismatch") for name in names}
+
+
+def test_a_sensor_that_is_frozen_all_along(examined):
+    imu = replayed("imu", 100) | {"payloads": [b"same"] * 1000}
+    imu[FLAGS][:] = Flag.INJECTED
+    picture = {"encoding": "mono8", "width": 2, "height": 2}
+    still = {"payloads": [b"same"] * 200}
+    real, simulated = (replayed(n, 20, simulated=n == "sim", **picture) for n in ("real", "sim"))
+    assert examined(imu, real | still, simulated | still).counts == {
+        ("imu", "repeated"): 999,
+        ("real", "repeated"): 199,
+    }
+
+
+def test_numbers_that_jump_between_the_laps_of_a_range_are_no_gap(examined):
+    imu = replayed("imu", 100)
+    imu[SEQUENCE][500:] += 2000
+    assert examined(imu).counts == {}
+
+
+def test_a_smooth_value_in_opaque_bytes_may_stop(examined):
+    angles = np.minimum(np.arange(1000), 800) * 0.0321 + 1
+    payloads = [np.float32([1, angle]).tobytes() for angle in angles]
+    assert examined(sensor("pose") | {"payloads": payloads}).counts == {}
+
+
+def test_a_ros_image_that_is_sent_again_under_a_new_header(examined):
+    schema = Schema("sensor_msgs/Image", "ros1msg", b"")
+    camera = sensor("cam", 20, encoding="ros1", schema=schema)
+    pictures = np.random.default_rng(0).integers(0, 256, (50, 64), np.uint8).repeat(4, axis=0)
+    camera["payloads"] = [
+        struct.pack("<7I5sB2I", n, n, 0, 0, 8, 8, 5, b"mono8", 0, 8, 64) + picture.tobytes()
+        for n, picture in enumerate(pictures)
+    ]
+    assert examined(camera).counts == {("cam", "repeated"): 150}
+    camera["payloads"][199] = b"damaged"
+    assert examined(camera).counts == {("cam", "repeated"): 149}
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_at_the_ends_of_their_range(examined):
+    depth = sensor("depth", 10, 1, encoding="mono32f", width=1, height=1)
+    bits = np.uint32([0x7F7FFFFF, 0xFF7FFFFF, 0x7F800001, 0x7F800000, 0] * 2)
+    payloads = {"payloads": [number.tobytes() for number in bits]}
+    value = sensor("value", 10, 1, encoding="struct", dtype=np.dtype([("x", "<f4")]))
+    assert examined(depth | payloads, value | payloads).counts == {}
+
+
+def test_a_sample_that_a_replay_reorders_is_on_the_right_clock(examined):
+    imu = taken(replayed("imu", 100), np.r_[:10, 11, 10, 12:1000])
+    imu[PUBLISH][11], imu[FLAGS][11] = imu[PUBLISH][10] + 1, Flag.INJECTED
+    assert examined(imu, replayed("gnss", 10)).counts == {("imu", "backwards"): 1}

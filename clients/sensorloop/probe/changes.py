@@ -1,17 +1,23 @@
 """How much each payload differs from those before it. It keeps no more than two of them."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
-from sensorloop.batch import OFFSET, SIZE, Batch
+from sensorloop.batch import OFFSET, SIZE, Batch, new_rows, place_payloads
+from sensorloop.channel import Channel
 from sensorloop.encodings import PICTURES
-from sensorloop.errors import DecodeError
+from sensorloop.errors import DecodeError, Error
+from sensorloop.lidar.sweeps import holds_packets
 from sensorloop.media.pattern import frames_in
+from sensorloop.messages.native import wraps
 from sensorloop.rec.format import crc32c
-from sensorloop.sample import Unpacker
+from sensorloop.sample import Sample, Unpacker
 
 # A payload is looked at in so many bytes, and a picture on a grid with so many points a side.
 PROBES, GRID = 64, 48
@@ -46,6 +52,12 @@ class ChangeMeter:
         self._values: NDArray[Any] = np.zeros((0, 0))
 
     def measure(self, batch: Batch) -> Changes:
+        if not (self._decode and _has_content(batch.channel)):
+            return self._measure(batch)
+        parts = map(self._measure, _contents(self._unpacker.samples(batch)))
+        return Changes(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _measure(self, batch: Batch) -> Changes:
         changed, frames = self._changed(batch), np.zeros(len(batch.rows))
         values: NDArray[Any] = self._probed
         is_picture = batch.channel.encoding in PICTURES and self._decode
@@ -84,8 +96,8 @@ class ChangeMeter:
             except DecodeError:
                 continue
             rows, columns = ((np.arange(GRID) * side // GRID) for side in picture.shape[:2])
-            points = picture[rows[:, None], columns].reshape(GRID * GRID, -1).astype(float)
-            values[row] = np.nan_to_num(points, posinf=0, neginf=0).mean(axis=1)
+            points = picture[rows[:, None], columns].reshape(GRID * GRID, -1)
+            values[row] = _bounded(points).mean(axis=1)
             frames[row] = frames_in(picture)
         return values, frames
 
@@ -96,6 +108,30 @@ class ChangeMeter:
         series = np.concatenate([self._values, values])
         self._values = series[-2:].copy()
         return np.abs(series[2:] - series[1:-1]), np.abs(series[2:] - series[:-2])
+
+
+def _has_content(channel: Channel) -> bool:
+    """Whether its messages hold a sensor's data, which stays the same under a new header."""
+    return wraps(channel) and not holds_packets(channel)
+
+
+def _contents(messages: Iterator[Sample]) -> Iterator[Batch]:
+    """A batch for each run of one layout. A message that cannot be decoded stays as it is."""
+
+    def content(message: Sample) -> Sample:
+        with suppress(Error):
+            return message.native()
+        return message
+
+    for _, run in groupby(map(content, messages), lambda sample: sample.decoder):
+        rows = new_rows(len(samples := list(run)))
+        yield Batch(samples[0].info, rows, place_payloads(rows, [s.payload for s in samples]))
+
+
+def _bounded(values: NDArray[Any]) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):
+        numbers = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
+    return np.asarray(numbers.clip(-_LARGEST, _LARGEST))
 
 
 def _probe(batch: Batch) -> NDArray[np.uint8]:
@@ -117,8 +153,8 @@ def _mean_records(batch: Batch) -> NDArray[np.float64]:
     dtype = batch.channel.dtype
     assert dtype is not None
     counts = batch.rows[:, SIZE] // dtype.itemsize
-    numbers = structured_to_unstructured(np.frombuffer(batch.payloads(), dtype), np.float64)
-    numbers = np.nan_to_num(numbers, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
+    with np.errstate(invalid="ignore"):
+        numbers = _bounded(structured_to_unstructured(np.frombuffer(batch.payloads(), dtype)))
     if (counts == 1).all():
         return numbers
     means, filled = np.zeros((len(counts), numbers.shape[1])), counts > 0

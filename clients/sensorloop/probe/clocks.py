@@ -26,11 +26,14 @@ MAX_PACE = 12
 LEAST_SAMPLES, WINDOWS, LEAST_WINDOWS = 4, 16, 6
 # A lag that varies by less is made by a schedule, and counts from the second figure on.
 EXACT_NS, EXACT_TOLERANCE_NS = 2_000, 500_000
+# A replay that is paused or falls behind moves a few samples, and a fault at least this share.
+STRUCK_SHARE = 0.25
 LEAST_DRIFT_NS = 100_000
 # Beyond this, a clock runs at another rate on purpose.
 MAX_HOST_DRIFT_PPM = 20_000
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 class Latency(NamedTuple):
@@ -55,6 +58,16 @@ class Clocks:
             return Latency(delays, "host")
         lags = self._lags.get(trace.channel.name)
         return None if lags is None else Latency(lags[np.isfinite(lags)], "others")
+
+    def injected(self, trace: Trace) -> Mask:
+        """Less what a job has made of injected samples, which has the job's own latency."""
+        return trace.has(Flag.INJECTED) & (trace.channel.source not in self._injected)
+
+    def vouch_for(self, trace: Trace) -> bool:
+        """Whether it has been set beside a channel that no replay has altered."""
+        sound = (t for t in self._traces if not t.has(Flag.INJECTED).all())
+        clocks = {t.channel.clock for t in sound if t.channel.name in self._lags}
+        return trace.channel.name in self._lags and trace.channel.clock in clocks
 
     def check(self, limits: Limits) -> Iterator[Finding]:
         for trace in self._traces:
@@ -83,12 +96,14 @@ class Clocks:
 
     def _offsets(self, trace: Trace, limits: Limits) -> Iterator[Finding]:
         channel, kind = trace.channel, "clock-mismatch"
-        # What a job has made of an injected sample is flagged too, and has the job's own latency.
-        injected = trace.has(Flag.INJECTED) & (channel.source not in self._injected)
+        injected = self.injected(trace)
         if (lags := self._lags.get(channel.name)) is not None:
             sweep_ns = 1e9 / channel.rate_hz if channel.kind == "lidar" and channel.rate_hz else 0
             allowed = limits.latency_ns + max(int(trace.exposure_ns.max()), sweep_ns)
-            off = (np.abs(lags) > EXACT_TOLERANCE_NS) & (_exact(trace, lags) | injected)
+            # One that has been overtaken is late too, which `backwards` says.
+            in_order = trace.time_ns == np.maximum.accumulate(trace.time_ns)
+            off = (np.abs(lags) > EXACT_TOLERANCE_NS) & in_order
+            off = off & _exact(trace, lags) | _struck(off, injected & np.isfinite(lags))
             # A queue or a stall makes some samples late, and a wrong clock all.
             off |= (np.nanmin(lags) > allowed) | (np.nanmedian(lags) < -allowed)
             if off.any():
@@ -98,11 +113,13 @@ class Clocks:
                     f"published {abs(lag_ms):.4g} ms {how} than other channels' samples of its time"
                 )
                 yield from found(channel.name, kind, off, detail)
-        elif injected.any() and (np.diff(trace.time_ns) > 0).all():
+        if injected.any() and (np.diff(trace.time_ns) > 0).all():
             steps, waits = np.diff(trace.time_ns), np.diff(trace.publish_ns)
             errors = np.append(0, np.abs(waits - steps * np.median(waits / steps)))
             detail = f"its publication strays from its stamps by up to {errors.max() / 1e6:.4g} ms"
-            yield from found(channel.name, kind, injected & (errors > EXACT_TOLERANCE_NS), detail)
+            off, edges = errors > EXACT_TOLERANCE_NS, np.diff(injected, prepend=injected[0])
+            off = _struck(off, injected) | _struck(off, edges)
+            yield from found(channel.name, kind, off, detail)
         if (delays := host_delays(trace)) is not None:
             ahead_ns = -float(np.median(delays))
             if ahead_ns > max(channel.clock_accuracy_ns, limits.latency_ns):
@@ -126,6 +143,12 @@ def host_delays(trace: Trace) -> Floats | None:
         if abs(np.median(delays)) < SAME_DAY_NS and not _is_exact(delays - delays[0]):
             return np.asarray(delays)
     return None
+
+
+def _struck(off: Mask, suspects: Mask) -> Mask:
+    """The suspects that are off, if enough of them are."""
+    struck = off & suspects
+    return np.asarray(struck & (struck.sum() >= STRUCK_SHARE * suspects.sum()))
 
 
 def _span(times: NDArray[np.int64]) -> int:
@@ -184,7 +207,7 @@ def _lags(group: Sequence[Trace]) -> Iterator[tuple[str, Floats]]:
                 yield trace.channel.name, lags
 
 
-def _exact(trace: Trace, lags: Floats) -> NDArray[np.bool_]:
+def _exact(trace: Trace, lags: Floats) -> Mask:
     """Which are in a row of several that do not vary, and were not published in one burst."""
     steps, waits = np.diff(trace.time_ns), np.diff(trace.publish_ns)
     steady = (np.abs(np.diff(lags)) < EXACT_NS) & (steps > 0) & (MAX_PACE * waits >= steps)

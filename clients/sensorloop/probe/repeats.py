@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
 from sensorloop.encodings import PICTURES, VIDEO
+from sensorloop.messages.native import holds_pictures, wraps
 from sensorloop.probe.trace import Trace
 from sensorloop.sample import Flag
 
@@ -48,7 +49,26 @@ def repeated(trace: Trace, first_copies: Mask) -> Mask:
         lengths = np.diff(starts, append=len(judged))
         false = _are_false(trace.channel, lengths, changed[starts], step[starts], stride[starts])
         result[judged] = false.repeat(lengths) & ~new
+    elif len(starts) < LEAST_RUNS and _is_real_camera(trace.channel):
+        result[judged] = ~new
     return result
+
+
+def frozen_by_a_replay(trace: Trace) -> Mask:
+    """All that a replay has altered, if each is the payload before. That takes no motion."""
+    injected = trace.has(Flag.INJECTED)
+    injected[0] = False
+    return np.asarray(injected & (not trace.changes.changed[injected].any()))
+
+
+def _shows_pictures(channel: Channel) -> bool:
+    return channel.encoding in PICTURES or holds_pictures(channel)
+
+
+def _is_real_camera(channel: Channel) -> bool:
+    """Its pictures have noise, and so never rest. Video can lose that, and labels have none."""
+    exempt = channel.simulated or channel.source or channel.palette or channel.encoding in VIDEO
+    return _shows_pictures(channel) and channel.kind == "camera" and not exempt
 
 
 def _are_false(
@@ -70,16 +90,16 @@ def _are_false(
     # Where part of a payload can rest, so can all of it.
     wide = changed[1:].min() >= max(WIDE_BYTES, np.median(changed[1:]) / 2)
     noisy = usual_stride < NOISY_STRIDES * usual
-    if channel.encoding in PICTURES:
+    if _shows_pictures(channel):
         # The distance between pictures soon stops growing with the motion.
         false = catches_up & (lengths > 2) | wide
     elif wide:
         false = catches_up | noisy & (_before(lengths, 1) <= MAX_HOLD)
     else:
         unlikely = len(lengths) * 0.5 ** (lengths - 1.0) < FALSE_ALARMS
-        false = catches_up & (lengths > NEAR) | unlikely & fluent & (
-            noisy and not channel.simulated
-        )
+        # The bytes of a smooth value look like noise too.
+        measured = (channel.dtype is not None or wraps(channel)) and not channel.simulated
+        false = catches_up & (lengths > NEAR) | unlikely & fluent & (noisy and measured)
     # A bus carries each message at its own cycle, changed or not.
     return np.asarray(false & in_motion | _are_regular(lengths) & (channel.kind != "can"))
 

@@ -1,6 +1,6 @@
 """Each channel's figures, and all findings."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sensorloop.probe import stamps
 from sensorloop.probe.clocks import Clocks
 from sensorloop.probe.findings import KINDS, Finding, Limits, found
-from sensorloop.probe.repeats import repeated
+from sensorloop.probe.repeats import frozen_by_a_replay, repeated
 from sensorloop.probe.trace import Trace
 from sensorloop.rhythm import GAP_PERIODS
 
@@ -43,11 +43,16 @@ def examine(
     """Findings of the `ignored` kinds are left out."""
     clocks = Clocks(traces)
     findings, channels = list(clocks.check(limits)), []
+    mistimed = {finding.channel for finding in findings}
     for trace in traces:
         name, distinct = trace.channel.name, stamps.first_copies(trace)
         own = list(stamps.check(trace, limits))
         if not trace.channel.latched:
             again = repeated(trace, distinct)
+            unexplained = not (own or again.any() or name in mistimed)
+            if unexplained and clocks.injected(trace).any():
+                again = frozen_by_a_replay(trace)
+                own += () if again.any() else _unchecked(trace, clocks)
             distinct &= ~again
             share = f"{np.count_nonzero(distinct)} of {len(trace)} samples are distinct"
             own += found(name, "repeated", again, share)
@@ -68,6 +73,13 @@ def examine(
     findings = [finding for finding in findings if finding.kind not in ignored]
     findings.sort(key=lambda finding: (finding.channel, KINDS.index(finding.kind)))
     return Report({trace.channel.name: trace for trace in traces}, channels, findings)
+
+
+def _unchecked(trace: Trace, clocks: Clocks) -> Iterator[Finding]:
+    """A delay or an offset of all samples shows only beside another channel."""
+    if clocks.injected(trace).all() and not clocks.vouch_for(trace):
+        detail = "a replay has altered every sample, and no sound channel shows whether in time"
+        yield from found(trace.channel.name, "clock-mismatch", np.ones(len(trace)), detail)
 
 
 def _rhythm(trace: Trace, distinct: NDArray[np.bool_]) -> dict[str, float | None]:

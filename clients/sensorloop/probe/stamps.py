@@ -60,10 +60,15 @@ def _gaps(trace: Trace) -> Iterator[Finding]:
     """Each is marked on the sample after it, and the largest of three counts is believed."""
     lost = trace.missed.astype(float)
     if not trace.channel.latched:
-        for values, count in (trace.time_ns, _lost_in_time), (trace.sequence, _lost_numbers):
-            distinct, first = _in_order(values)
-            if len(distinct) > 1:
-                lost[first[1:]] = np.maximum(lost[first[1:]], count(trace, distinct))
+        periods = np.zeros(len(trace))
+        times, first = _in_order(trace.time_ns)
+        periods[first[1:]] = _periods(trace, times)
+        lost[first[1:]] = np.maximum(lost[first[1:]], _lost_in_time(periods[first[1:]]))
+        numbers, first = _in_order(trace.sequence)
+        if len(after := first[1:]):
+            # Where the stamps leave no room for a sample, the numbers have begun anew, as in a lap.
+            room = np.abs(periods[after] - 1) > GAP_PERIODS - 1
+            lost[after] = np.maximum(lost[after], _lost_numbers(trace, numbers) * room)
     lost[-1] += trace.missed_at_end
     told = int(trace.missed.sum()) + trace.missed_at_end
     detail = f"{lost.sum():.0f} samples are missing, of which {told} were reported"
@@ -76,10 +81,14 @@ def _in_order(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     return np.unique(values, return_index=True)
 
 
-def _lost_in_time(trace: Trace, times: NDArray[Any]) -> NDArray[np.float64]:
+def _periods(trace: Trace, times: NDArray[Any]) -> NDArray[np.float64]:
+    """How many lie between each two of the rising `times`; 0 on a channel that has no period."""
     intervals, rate_hz = np.diff(times.astype(np.uint64)).astype(float), trace.channel.rate_hz
     period = 1e9 / rate_hz if rate_hz else regular_period_ns(intervals)
-    periods = intervals / (period or np.inf)
+    return np.asarray(intervals / (period or np.inf))
+
+
+def _lost_in_time(periods: NDArray[np.float64]) -> NDArray[np.float64]:
     lost = np.where(periods > GAP_PERIODS, np.rint(periods) - 1, 0)
     if len(doubtful := np.flatnonzero((lost > 0) & (periods < SURE_GAP_PERIODS))):
         lag = np.append(0, np.cumsum(periods - 1))
