@@ -202,3 +202,38 @@ def test_a_receiver_s_messages_have_a_table_for_each_type(real_data, file, proto
     (fixes,) = (table for table in found if table.name == kind)
     assert len(fixes.samples) == {"NAV-PVT": 39, "GNRMC": 61}[kind]
     assert np.ptp(fixes.columns[f"{kind}.lat"]) < 0.01 < abs(fixes.columns[f"{kind}.lat"][0])
+
+
+def values_by(dbc):
+    schema = Schema("car.dbc", "dbc", (HEAD + dbc).encode())
+    channel = Channel("can", "struct", dtype=layouts.CAN, schema=schema)
+    return samples_of(channel, [frames_of((256, 0, b"\1" * 8)).tobytes()])[0].values()
+
+
+@pytest.mark.parametrize(
+    ("dbc", "cause"),
+    [
+        (DBC.replace("MOTION: 8", "MOTION: 400000000"), "MOTION has more than 4096 bytes"),
+        (DBC.replace("56|8", "56|4000000000"), "LATE lies outside"),
+        (DBC.replace("56|8", "-8|8"), "LATE lies outside"),
+        (DBC + "SG_MUL_VAL_ 2147483904 FRONT PAGE 1-1, 3-4000000000;\n", "131072 pages"),
+    ],
+)
+def test_a_dbc_with_numbers_beyond_reason_is_refused_at_once(dbc, cause):
+    with pytest.raises(Error, match=cause):
+        values_by(dbc)
+
+
+def test_a_factor_beyond_any_float_gives_infinity():
+    assert values_by(DBC.replace("(0.5,0)", f"({10**400},0.5)"))["MOTION.SPEED"] == np.inf
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [(b"[" * 900 + b"]" * 900, "256 deep"), (b'{"%s": {"a": 1}}' % (b"k" * 600), "512 characters")],
+    ids=["deep", "long"],
+)
+def test_json_beyond_the_limits_has_no_named_values(payload, cause):
+    (sample,) = samples_of(Channel("log", "json"), [payload])
+    with pytest.raises(DecodeError, match=cause):
+        plain(sample.values())

@@ -1,5 +1,6 @@
 """DBC files: reading them, and how they travel with the CAN channels that they explain."""
 
+import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,6 +23,12 @@ MAX_DBC_BYTES = 16 << 20
 # As a schema's data, several files have a zero byte between them.
 PLAIN, PACKED = "dbc", "dbc+zlib"
 MAX_PLAIN_BYTES = 256 << 10
+# cantools spends time and memory on each bit of a message, and on each page of a multiplexer.
+MAX_MESSAGE_BYTES, MAX_PAGES = 4096, 1 << 17
+
+_MESSAGE = re.compile(r"\bBO_\s+\d+\s+(\w+)\s*:\s*(\S+)")
+_SIGNAL = re.compile(r"\bSG_\s+(\w+)(?:\s+\w+)?\s*:\s*([^\s|]+)\s*\|\s*([^\s@]+)\s*@")
+_PAGES = re.compile(r"\bSG_MUL_VAL_\s+\d+\s+\w+\s+\w+([-\d\s,]*)")
 
 
 def is_dbc(name: str) -> bool:
@@ -76,11 +83,24 @@ def read_dbc(name: str, content: bytes) -> list["Message"]:
     database = cantools.database.Database(strict=False)
     try:
         # Names are ASCII, so it does not matter what a comment is written in.
-        database.add_dbc_string(content.decode("utf-8-sig", "replace"))
+        _check_numbers(text := content.decode("utf-8-sig", "replace"))
+        database.add_dbc_string(text)
     except Exception as error:
         # Its parser raises whatever it runs into.
         raise InvalidError(f"{name} is no DBC: {error!s:.200}") from None
     return database.messages
+
+
+def _check_numbers(text: str) -> None:
+    for name, size in _MESSAGE.findall(text):
+        if size.isdecimal() and int(size) > MAX_MESSAGE_BYTES:
+            raise ValueError(f"{name} has more than {MAX_MESSAGE_BYTES} bytes")
+    for name, *bits in _SIGNAL.findall(text):
+        if not all(n.isdecimal() and int(n) <= 8 * MAX_MESSAGE_BYTES for n in bits):
+            raise ValueError(f"{name} lies outside any message")
+    ranges = re.findall(r"\b(\d+)\s*-\s*(\d+)", " ".join(_PAGES.findall(text)))
+    if sum(abs(int(last) - int(first)) + 1 for first, last in ranges) > MAX_PAGES:
+        raise ValueError(f"its multiplexers have more than {MAX_PAGES} pages")
 
 
 def _check_size(name: str, content: bytes) -> None:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from sensorloop.messages.signals import Database
 
 Wanted = Callable[[str], bool]
+# Each member's name repeats the path of its object.
+MAX_JSON_PATH = 512
 
 
 class RecordDecoder(Decoder):
@@ -214,6 +216,8 @@ def _json_values(message: Any) -> dict[str, Any]:
     values = {}
     pending = [("", message if isinstance(message, dict) else {"value": message})]
     for prefix, members in pending:
+        if len(prefix) > MAX_JSON_PATH:
+            raise DecodeError(f"a JSON object's path is longer than {MAX_JSON_PATH} characters")
         for name, value in members.items():
             if isinstance(value, dict):
                 pending.append((f"{prefix}{name}.", value))

@@ -5,19 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from sensorloop.errors import DecodeError
 
-def plain(value: Any, most: int | None = None) -> Any:
+# More than protobuf allows, and well within Python's stack.
+MAX_DEPTH = 256
+
+
+def plain(value: Any, most: int | None = None, depth: int = 0) -> Any:
     """NaN and infinity become None, and bytes hex. A list of over `most` items becomes its size."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, int | str | None):
         return value
+    if depth > MAX_DEPTH:
+        raise DecodeError(f"a value is nested more than {MAX_DEPTH} deep")
     if isinstance(value, dict):
-        return {str(name): plain(item, most) for name, item in value.items()}
+        return {str(name): plain(item, most, depth + 1) for name, item in value.items()}
     if isinstance(value, bytes | list | np.ndarray) and most is not None and len(value) > most:
         return f"{len(value)} {'bytes' if isinstance(value, bytes) else 'items'}"
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist(), most)
     if isinstance(value, list):
-        return [plain(item, most) for item in value]
+        return [plain(item, most, depth + 1) for item in value]
     return value.hex(" ") if isinstance(value, bytes) else str(value)

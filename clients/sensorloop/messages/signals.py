@@ -37,7 +37,7 @@ class _Signal:
         self.mask = (1 << self.bits) - 1
         self.sign = 1 << self.bits - 1 if signal.is_signed and not signal.is_float else 0
         self.float = _FLOATS.get(self.bits) if signal.is_float else None
-        self.scale, self.offset = signal.scale, signal.offset
+        self.scale, self.offset = map(_usable, (signal.scale, signal.offset))
         self.parent = signal.multiplexer_signal and f"{message.name}.{signal.multiplexer_signal}"
         self.pages = signal.multiplexer_ids or []
         """The raw values of `parent` with which a frame holds it."""
@@ -62,6 +62,11 @@ class _Signal:
         whole = whole and self.mask * abs(self.scale) + abs(self.offset) < 1 << 63
         with np.errstate(all="ignore"):
             return (numbers if whole else numbers.astype(np.float64)) * self.scale + self.offset
+
+
+def _usable(number: float) -> float:
+    """An integer of any length can be written, and arithmetic would then fail."""
+    return number if abs(number) < 1 << 63 else float(str(number))
 
 
 class _Message:
