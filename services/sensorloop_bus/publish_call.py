@@ -38,6 +38,8 @@ class PublishCall:
             try:
                 if opening.stream in self._streams:
                     raise InvalidError(f"stream {opening.stream} is open already")
+                if opening.HasField("replaces"):
+                    self._close(opening.replaces, unlatch=True)
                 stream = self._broker.open(opening, self)
                 moved[opening.stream] = self._streams[opening.stream] = stream
             except Error as error:

@@ -148,11 +148,11 @@ class Output:
 
     def _reopen(self, channel: Channel) -> None:
         """The recorded channel had another publisher here, with another description."""
-        self._publishers[channel.name][1].close(unlatch=True)
-        self._context.insist(partial(self._open, channel))
+        self._context.insist(partial(self._open, channel, self._publishers[channel.name][1]))
 
-    def _open(self, channel: Channel) -> None:
+    def _open(self, channel: Channel, old: Publisher | None = None) -> None:
         published = self._published(channel)
-        publisher = self._context.loop.publisher(published, start=self._bookmarks.start(published))
+        start = self._bookmarks.start(published)
+        publisher = self._context.loop.publisher(published, start=start, replacing=old)
         self._bookmarks.opened(publisher)
         self._publishers[channel.name] = channel, publisher

@@ -228,13 +228,12 @@ class _Lane:
             or publisher.error
             or (publisher.channel is not channel and publisher.channel != channel)
         ):
-            if publisher:
-                with suppress(Error):
-                    publisher.close()
             left, description = self._bookmarks.left.pop(channel.name, None), fingerprint(channel)
             same = left and left.description == description
             start = Position(left.epoch, left.counter - again) if left and same else None
-            opening = partial(self._context.loop.publisher, channel, start=start)
+            opening = partial(
+                self._context.loop.publisher, channel, start=start, replacing=publisher
+            )
             publisher = self._publishers[channel.name] = self._context.insist(opening)
             place = publisher.epoch, publisher.counter
             self._marks[channel.name] = Bookmark(channel.name, description, *place, source, 0, 0)

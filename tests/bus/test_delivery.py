@@ -234,3 +234,24 @@ def test_arguments_of_the_wrong_sort_are_our_errors(bus):
                 call()
         publisher.send(b"", time_ns=0)
         assert samples.receive(1e9).sequence == 0
+
+
+def test_a_channel_changes_its_description_without_ending_a_subscription(loop):
+    samples, publisher = loop.subscribe("changing"), loop.publisher("changing", encoding="raw")
+
+    def change(publisher):
+        for width in range(1, 101):
+            layout = {"encoding": "mono8", "width": width, "height": 1}
+            publisher = loop.publisher("changing", replacing=publisher, **layout)
+            publisher.send(bytes(width), time_ns=width)
+        publisher.close()
+
+    (thread := threading.Thread(target=change, args=(publisher,))).start()
+    widths = []
+    while not samples.ended:
+        if samples.wait(0):
+            widths.append(next(samples).info.width)
+    thread.join()
+    assert widths == list(range(1, 101))
+    with pytest.raises(sensorloop.InvalidError, match="closed"):
+        publisher.send(b"", time_ns=0)

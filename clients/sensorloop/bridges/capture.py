@@ -70,9 +70,8 @@ class Outlet:
             self.counts[name].dropped += dropped
 
     def _open(self, channel: Channel) -> Publisher:
-        if old := self._publishers.pop(channel.name, None):
-            old.close()
-        self._publishers[channel.name] = self._loop.publisher(channel, live=True)
+        old = self._publishers.get(channel.name)
+        self._publishers[channel.name] = self._loop.publisher(channel, live=True, replacing=old)
         self.counts.setdefault(channel.name, Count())
         return self._publishers[channel.name]
 

@@ -92,15 +92,17 @@ class Connection:
         *,
         live: bool = False,
         start: Position | None = None,
+        replacing: Publisher | None = None,
         **fields: Any,
     ) -> Publisher:
         """Takes a channel, given by its name and the fields of `Channel`.
 
         A publisher waits for a lossless subscriber that is full. A `live` one, a sensor that
         cannot wait, goes on, and that subscriber alone sees a gap. With `start`, a service goes on
-        as a publisher that it was before a restart.
+        as a publisher that it was before a restart. `replacing` closes one of this connection's
+        publishers in the same step, so that no subscription ends while a description changes.
         """
-        return self._shared_outbox().open(Channel.of(channel, **fields), live, start)
+        return self._shared_outbox().open(Channel.of(channel, **fields), live, start, replacing)
 
     def subscribe(
         self,

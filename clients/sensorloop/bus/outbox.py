@@ -48,11 +48,14 @@ class Outbox(Sink):
         self._link: Link[PublishResponse] | None = endpoint.publish()
         threading.Thread(target=self._run, name="sensorloop-publish", daemon=True).start()
 
-    def open(self, channel: Channel, live: bool, start: wire.Position | None) -> Publisher:
+    def open(
+        self, channel: Channel, live: bool, start: wire.Position | None, old: Publisher | None
+    ) -> Publisher:
         with self.lock:
+            replaced = self._retire(old) if old and old.stream in self._publishers else None
             publisher = Publisher(channel, self, next(self._streams), live, start)
             self._publishers[publisher.stream] = publisher
-            self._send(PublishRequest(open=[self._opening(publisher)]))
+            self._send(PublishRequest(open=[self._opening(publisher, replaced)]))
             try:
                 self._wait(publisher, lambda: publisher.accepted)
             except BaseException:
@@ -109,9 +112,7 @@ class Outbox(Sink):
             if publisher.stream not in self._publishers:
                 return
             try:
-                if publisher.error or self.waiting or publisher.credit < wire.WINDOW_BYTES:
-                    self._flush(publisher)
-                    self._await_room(publisher)
+                self._drain(publisher)
             finally:
                 self._drop(publisher, unlatch)
             # So that whoever hears of this close can take the channel at once.
@@ -226,7 +227,7 @@ class Outbox(Sink):
             self._borrow.append(PublishRequest.Borrow(stream=publisher.stream, size=size))
             publisher.asked += 1
 
-    def _opening(self, publisher: Publisher) -> PublishRequest.Open:
+    def _opening(self, publisher: Publisher, replaces: int | None = None) -> PublishRequest.Open:
         counter, _ = next(publisher.unacknowledged(), (publisher.counter, None))
         return PublishRequest.Open(
             stream=publisher.stream,
@@ -236,6 +237,7 @@ class Outbox(Sink):
             live=publisher.live,
             client=self._client,
             job=self._job,
+            replaces=replaces,
         )
 
     def _flush(self, publisher: Publisher) -> None:
@@ -266,14 +268,29 @@ class Outbox(Sink):
                 return
             self._changed.wait(left)
 
-    def _drop(self, publisher: Publisher, unlatch: bool) -> None:
+    def _drain(self, publisher: Publisher) -> None:
+        if publisher.error or self.waiting or publisher.credit < wire.WINDOW_BYTES:
+            self._flush(publisher)
+            self._await_room(publisher)
+
+    def _retire(self, publisher: Publisher) -> int:
+        """Gives its stream, which the bus closes when it opens the next."""
+        if not publisher.error:
+            self._drain(publisher)
+        self._forget(publisher)
+        return publisher.stream
+
+    def _forget(self, publisher: Publisher) -> None:
         self._publishers.pop(publisher.stream, None)
         publisher.fail(InvalidError(f"{publisher.channel.name}: the publisher is closed"))
         publisher.slots = []
         publisher.acknowledge(publisher.counter)
+        self._changed.notify_all()
+
+    def _drop(self, publisher: Publisher, unlatch: bool) -> None:
+        self._forget(publisher)
         close = PublishRequest.Close(stream=publisher.stream, unlatch=unlatch)
         self._send(PublishRequest(close=[close]))
-        self._changed.notify_all()
 
     def _wait(self, publisher: Publisher, done: Callable[[], bool]) -> None:
         """Waits until `done`, for as long as there is progress. Called with the lock held."""

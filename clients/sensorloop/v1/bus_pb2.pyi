@@ -39,6 +39,7 @@ class PublishRequest(_message.Message):
         LIVE_FIELD_NUMBER: _builtins.int
         CLIENT_FIELD_NUMBER: _builtins.int
         JOB_FIELD_NUMBER: _builtins.int
+        REPLACES_FIELD_NUMBER: _builtins.int
         stream: _builtins.int
         """The caller's number for it in this call."""
         epoch: _builtins.int
@@ -51,6 +52,10 @@ class PublishRequest(_message.Message):
         """Who publishes, for messages to people."""
         job: _builtins.str
         """The job that publishes, if any."""
+        replaces: _builtins.int
+        """A stream of this call that is closed first, in the same step. So a channel can change its
+        description, and no subscriber finds it without a publisher.
+        """
         @_builtins.property
         def channel(self) -> _channel_pb2.Channel:
             """What will be published."""
@@ -65,12 +70,15 @@ class PublishRequest(_message.Message):
             live: _builtins.bool = ...,
             client: _builtins.str = ...,
             job: _builtins.str = ...,
+            replaces: _builtins.int | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_replaces", b"_replaces", "channel", b"channel", "replaces", b"replaces"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "client", b"client", "counter", b"counter", "epoch", b"epoch", "job", b"job", "live", b"live", "stream", b"stream"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_replaces", b"_replaces", "channel", b"channel", "client", b"client", "counter", b"counter", "epoch", b"epoch", "job", b"job", "live", b"live", "replaces", b"replaces", "stream", b"stream"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        _WhichOneofReturnType__replaces: _TypeAlias = _typing.Literal["replaces"]  # noqa: Y015
+        _WhichOneofArgType__replaces: _TypeAlias = _typing.Literal["_replaces", b"_replaces"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__replaces) -> _WhichOneofReturnType__replaces | None: ...
 
     @_typing.final
     class Borrow(_message.Message):

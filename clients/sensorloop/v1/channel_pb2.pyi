@@ -433,7 +433,9 @@ class Schema(_message.Message):
     name: _builtins.str
     """For instance "osi3.GroundTruth"."""
     encoding: _builtins.str
-    """What data is: "protobuf" (a FileDescriptorSet), "jsonschema", "ros1msg" or "ros2msg"."""
+    """What data is: "protobuf" (a FileDescriptorSet), "jsonschema", "ros1msg", "ros2msg" or "ros2idl";
+    for CAN frames "dbc" (files with a zero byte between them) or "dbc+zlib" (the same, compressed).
+    """
     data: _builtins.bytes
     """The definition. Empty: the name says all."""
     def __init__(
