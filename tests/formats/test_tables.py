@@ -56,6 +56,14 @@ def test_a_table_as_people_save_it_gives_the_same_samples(rows, text):
         ("time", "13 Feb 2024 12:00:00Z", NOON),
         ("Date;Time", "13/02/2024;12:00:00,5", NOON + 500_000_000),
         ("gps_time", "00:01:02", 62 * 10**9),
+        ("Date", "45335,500011574", NOON + 10**9),
+        ("Date;Time", "45335;0,5", NOON),
+        ("Date;Time", "45335;12:00:00", NOON),
+        ("Date;Time", "20240213;12:00:00", NOON),
+        ("date", "20240213", NOON - 12 * 3600 * 10**9),
+        ("Time (UTC+2)", "2024-02-13 14:00", NOON),
+        ("time", "2024-02-13 6:30 GMT-5:30", NOON),
+        ("time (days)", "2", 2 * 86400 * 10**9),
     ],
 )
 def test_times_are_exact_in_every_spelling(rows, header, cell, time_ns):
@@ -71,6 +79,13 @@ def test_times_are_exact_in_every_spelling(rows, header, cell, time_ns):
         ("gps_time,cpu_time,x\n1,2,3\n", "from: gps_time, cpu_time$"),
         ("time,x\n1,2\n2,3,5\n", "line 3 has 3 cells"),
         ("time_s,x\n1e30,1\n", "too large for a time"),
+        ("time,x\n45335.5,1\n45335.75,2\n", "may be seconds or a spreadsheet's date"),
+        ("time,x\n45335.500012,1\n45336.500023,2\n", "may be seconds or a spreadsheet's date"),
+        ("time,x\n20240213120000,1\n", "unit of time is not clear"),
+        ("time,x\n50000000000,1\n", "unit of time is not clear"),
+        ("date,time,x\n2024-02-13,120000,1\n", "what time of 2024-02-13 is meant by 120000"),
+        ("time,x\n12:61:00,1\n", "line 2 has no time"),
+        ('time,x\n1,a\n2,"b\n3,c\n', "line 3 opens a quote that is not closed"),
         ("Dear reader\n", "no table"),
     ],
 )
@@ -86,6 +101,20 @@ def test_options_say_what_the_file_does_not(rows):
     assert rows("time,x\n45335.5,1\n", time_format="excel") == [(NOON, {"x": 1})]
     assert rows("1,2\n3,4\n") == [(10**9, {"column1": 2}), (3 * 10**9, {"column1": 4})]
     assert rows("time,x\n") == rows("") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "times_ms"),
+    [
+        ("time,x\n23:59:59,1\n00:00:01,2\n00:00:00,3\n", [86_399_000, 86_400_000, 86_401_000]),
+        ("stamp.sec,stamp.nanosec\n1,500000000\n2,0\n", [1500, 2000]),
+        ("time_s,time_ms\n1,1000\n2,2000\n", [1000, 2000]),
+        ("t,x\n46408.584,1\n46410.01,2\n", [46_408_584, 46_410_010]),
+        ('time,x\n1,a\n2,"cut', [1000]),
+    ],
+)
+def test_times_follow_from_the_rows_and_columns_around_them(rows, text, times_ms):
+    assert [time_ns / 10**6 for time_ns, _ in rows(text)] == times_ms
 
 
 def test_text_large_integers_and_gaps_are_kept(rows):
@@ -162,6 +191,18 @@ def test_numpy_tables_in_each_shape(tmp_path, imported):
     np.save(tmp_path / "objects.npy", np.array([{}]))
     with pytest.raises(InvalidError, match="Python objects"):
         imported(tmp_path / "objects.npy")
+
+
+def test_a_numpy_table_beyond_the_limits_is_refused(tmp_path, imported):
+    for columns, cause in (10**11, "a row has"), (10**6, "columns; the limit"):
+        with (tmp_path / "a.npy").open("wb") as file:
+            header = {"descr": "<f8", "fortran_order": False, "shape": (2, columns)}
+            np.lib.format.write_array_header_1_0(file, header)
+        with pytest.raises(InvalidError, match=cause):
+            imported(tmp_path / "a.npy")
+    np.savez(tmp_path / "a.npz", t=np.array(["2500-01-01"], "M8[D]"), x=[1])
+    with pytest.raises(InvalidError, match="64 bits"):
+        imported(tmp_path / "a.npz")
 
 
 def test_columns_of_can_frames_become_buses(tmp_path, imported):

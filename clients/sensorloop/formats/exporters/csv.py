@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
@@ -131,7 +132,11 @@ def _cells(column: NDArray[Any]) -> list[str]:
 def _cell(value: Any) -> str:
     if value is None or type(value) in (int, float):
         return "" if value is None else repr(value)
-    value = value if isinstance(value, str) else plain(value)
+    if isinstance(value, list | dict):
+        # Only one with a NaN in it needs `plain` to go through every item, which is slow.
+        with suppress(ValueError):
+            return _text(json.dumps(value, ensure_ascii=False, allow_nan=False, default=plain))
+    value = plain(value)
     return _text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 

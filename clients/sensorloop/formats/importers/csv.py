@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
@@ -17,10 +16,11 @@ from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
 from sensorloop.formats.importers.csv_cells import Numbers
 from sensorloop.formats.importers.csv_head import Head, find_head, rows_of
+from sensorloop.formats.importers.csv_times import CsvTimes
 from sensorloop.formats.importers.intake import Inlet, Intake
 from sensorloop.formats.importers.source import Source
 from sensorloop.formats.importers.table import Table
-from sensorloop.formats.importers.table_times import NO_TIME, Times, words_of
+from sensorloop.formats.importers.table_times import NO_TIME
 from sensorloop.formats.spreadsheet import unguarded
 
 HEAD_LINES = 200
@@ -71,11 +71,8 @@ class _Reader:
         self._source, self._intake, self._head = source, intake, head
         self._table, self._line = Table(source.stem, intake), head.lines
         self._numbers = Numbers(head.delimiter)
-        self._times = Times(head.time_name, source.time_format)
-        self._dates = bool(self._times.pattern)
-        self._date_column: int | None = None
+        self._times = CsvTimes(head, self._numbers, source.time_format)
         self._types: dict[int, type] | None = None
-        self._time_type: type = np.longdouble
         self._strays: Inlet | None = None
 
     def read(self, pieces: Iterator[list[str]], file: Any) -> None:
@@ -92,34 +89,40 @@ class _Reader:
     def _take_plain(self, lines: list[str]) -> bool:
         """Takes them quickly if they are nothing but numbers as Python spells them."""
         head, types = self._head, self._types
-        if not types or str in types.values() or self._dates or "," in self._numbers.mark:
+        if not types or str in types.values() or self._times.are_dates or "," in self._numbers.mark:
             return False
         if types.keys() | {head.time} != set(range(len(head.names))):
             return False
-        fields = [(f"f{n}", types.get(n, self._time_type)) for n in range(len(head.names))]
+        fields = [(f"f{n}", types.get(n, self._times.number_type)) for n in range(len(head.names))]
         delimiter = None if head.delimiter == " " else head.delimiter
         try:
-            with warnings.catch_warnings(action="ignore"):
+            # NumPy before 2.3 only warns when it drops the decimals of an integer column.
+            with warnings.catch_warnings(action="error"):
                 rows = np.loadtxt(lines, np.dtype(fields), None, delimiter, ndmin=1)
             times = rows[f"f{head.time}"]
-        except ValueError:
+        except (ValueError, Warning):
             return False
         if times.dtype == float and np.abs(times).max(initial=0) > 1e6:
             return False
         columns = {head.names[n]: rows[f"f{n}"] for n in types}
-        self._table.add(self._times.of_numbers(times), columns)
+        self._table.add(self._times.with_fraction(self._times.of_numbers(times), columns), columns)
         return True
 
     def _take(self, piece: list[str]) -> None:
         head, width = self._head, len(self._head.names)
-        rows = list(rows_of(piece, head.delimiter))
-        if rows and len(rows[-1]) < width and piece[-1][-1] not in "\r\n" and any(rows.pop()):
+        # An empty line gives an empty row, unless it is within quotes.
+        *rows, unclosed = rows_of([*piece, ""], head.delimiter)
+        if unclosed and (lines := len(unclosed[-1].splitlines())) > 1:
+            place = self._line + len(piece) - lines + 1
+            raise InvalidError(f"line {place} opens a quote that is not closed")
+        short = rows and len(rows[-1]) < width and piece[-1][-1] not in "\r\n"
+        if unclosed or (short and any(rows.pop())):
             self._intake.skip("rows that are cut off")
         numbers = [n for n, row in enumerate(rows) if any(map(str.strip, row))]
         columns = list(zip_longest(*(rows[n] for n in numbers), fillvalue=""))
         columns += [("",) * len(numbers)] * (width - len(columns))
         self._numbers.settle(columns)
-        times = self._times_of(columns)
+        times = self._times.of_columns(columns)
         for number in np.array(numbers, int)[times != NO_TIME].tolist():
             if any(map(str.strip, rows[number][width:])):
                 raise InvalidError(
@@ -138,31 +141,13 @@ class _Reader:
             times, columns = times[timed], [tuple(np.array(c, object)[timed]) for c in columns]
         self._add(times, columns[:width])
 
-    def _times_of(self, columns: list[tuple[str, ...]]) -> Ints:
-        cells = columns[self._head.time]
-        if self._types is None and cells:
-            self._dates = self._dates or self._numbers.plain(cells[0]) is None
-            dates = [n for n, name in enumerate(self._head.names) if words_of(name) == ["date"]]
-            if self._dates and dates and re.match(r"\s*\d\d?:", cells[0]):
-                self._date_column = dates[0]
-        if self._date_column is not None:
-            cells = tuple(map(" ".join, zip(columns[self._date_column], cells, strict=True)))
-        if self._dates:
-            return self._times.of_dates(cells)
-        values = self._numbers.column(cells, np.longdouble)[0]
-        # The quickest that is exact. A double would round a time since 1970.
-        small = np.abs(values).max(initial=0) < 1e5
-        whole = all(map(str.isdecimal, cells))
-        self._time_type = np.int64 if whole else float if small else np.longdouble
-        return self._times.of_numbers(values)
-
     def _add(self, times: Ints, columns: Sequence[Sequence[str]]) -> None:
-        names = self._head.names
+        names, timing = self._head.names, (self._head.time, self._times.date_column)
         if self._types is None:
             self._types = {
                 n: self._type_of(cells)
                 for n, cells in enumerate(columns)
-                if n not in (self._head.time, self._date_column)
+                if n not in timing
                 # Spreadsheets add columns that have neither a name nor a value.
                 and (names[n] != f"column{n}" or any(map(str.strip, cells)))
             }
@@ -174,11 +159,11 @@ class _Reader:
             if kind:
                 values[names[n]], text = self._numbers_of(cells, kind)
             else:
-                unused = n not in (self._head.time, self._date_column)
+                unused = n not in timing
                 text = [place for place, cell in enumerate(cells) if unused and cell.strip()]
             for place in text:
                 strays.setdefault(place, {})[names[n]] = cells[place]
-        self._table.add(times, values)
+        self._table.add(times := self._times.with_fraction(times, values), values)
         for place in sorted(strays):
             self._add_stray(times.item(place), strays[place])
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,11 @@ class Numbers:
         """The numbers, with NaN for the rest, and the places of the cells that are text."""
         joined = "".join(cells)
         if "_" not in joined and not (self.mark == "," and "." in joined):
-            try:
-                simple = [c.replace(",", ".") for c in cells] if self.mark == "," else cells
+            simple = [c.replace(",", ".") for c in cells] if self.mark == "," else cells
+            with suppress(ValueError):
+                if dtype is float and all(simple):
+                    return np.fromiter(map(float, simple), float, len(simple)), []
                 return np.array([cell.strip() or "nan" for cell in simple], dtype), []
-            except ValueError:
-                pass
         known = {cell: self.plain(cell) for cell in set(cells)}
         text = [place for place, cell in enumerate(cells) if known[cell] is None]
         return np.array([known[cell] or "nan" for cell in cells], dtype), text

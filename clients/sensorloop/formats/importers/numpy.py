@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from sensorloop.batch import Ints
+from sensorloop.encodings import MAX_PAYLOAD_BYTES
 from sensorloop.errors import Error, InvalidError
 from sensorloop.formats.importers.can_buses import Buses, can_frames
 from sensorloop.formats.importers.intake import STEP_BYTES, Intake
@@ -23,6 +24,8 @@ from sensorloop.formats.importers.source import Source
 from sensorloop.formats.importers.table import Table
 from sensorloop.formats.importers.table_times import NO_TIME, Times, time_column, time_columns
 from sensorloop.layouts import MAX_STANDARD_ID, CanFlag
+
+MAX_COLUMNS = 10_000
 
 
 class _Array:
@@ -112,12 +115,13 @@ def _read(arrays: dict[str, _Array], source: Source, intake: Intake) -> None:
     rows = list(arrays.values())[timed[0]].rows if timed else max(lengths, default=0)
     kept = {name: array for name, array in arrays.items() if array.rows == rows and array.row_bytes}
     intake.skip("arrays of another length than the times", len(arrays) - len(kept))
+    if not kept:
+        raise InvalidError("it holds no table")
     row_bytes = sum(array.row_bytes for array in kept.values())
-    step, table, buses = (
-        STEP_BYTES // (row_bytes + 64) + 1,
-        Table(source.stem, intake),
-        Buses(source, intake),
-    )
+    if row_bytes > MAX_PAYLOAD_BYTES:
+        raise InvalidError(f"a row has {row_bytes} bytes; the limit is {MAX_PAYLOAD_BYTES}")
+    step = STEP_BYTES // (row_bytes + 64) + 1
+    table, buses = Table(source.stem, intake), Buses(source, intake)
     times = None
     for start in range(0, max(rows, 1), step):
         pieces = {name: array.read(start, step) for name, array in kept.items()}
@@ -125,7 +129,7 @@ def _read(arrays: dict[str, _Array], source: Source, intake: Intake) -> None:
         columns, given = _columns(pieces, count, source.time_column)
         name = list(columns)[time_column(list(columns), given)]
         times = times or Times(name, source.time_format)
-        times_ns = _times_ns(times, name, columns.pop(name))
+        times_ns = times.with_fraction(_times_ns(times, name, columns.pop(name)), columns)
         if not _add_as_can(columns, times_ns, buses):
             table.add(times_ns, columns)
         intake.reached((start + count) * row_bytes)
@@ -145,6 +149,8 @@ def _columns(
         if members := piece.dtype.names:
             columns |= {f"{name}.{m}" if len(pieces) > 1 else m: piece[m][:count] for m in members}
         elif len(pieces) == 1 and piece.ndim == 2:
+            if piece.shape[1] > MAX_COLUMNS:
+                raise InvalidError(f"it has {piece.shape[1]} columns; the limit is {MAX_COLUMNS}")
             if not given and (np.diff(piece[:, 0].astype(float)) < 0).any():
                 raise InvalidError("its first column is no time; choose one like --time-column 2")
             return {f"column{n}": column for n, column in enumerate(piece.T)}, given or "0"
