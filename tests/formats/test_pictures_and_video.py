@@ -9,7 +9,7 @@ import sensorloop
 from sensorloop import InvalidError, Source
 from sensorloop.formats.footage import Footage
 from tests.encoder.pictures import is_scene, scene
-from tests.formats.contents import cut, skipped
+from tests.formats.contents import cut, messages_in, samples_in, skipped
 
 
 def write_video(path, codec, pixel_format="yuv420p", **options):
@@ -43,6 +43,38 @@ def test_a_video_gives_exactly_its_pictures(tmp_path, imported, name, codec, opt
     assert [s.time_ns for s in samples] == [frame.time_ns for frame in frames]
     for sample, frame in reversed(list(zip(samples, frames, strict=True))):
         assert np.array_equal(sample.array(), frame.pixels)
+
+
+@pytest.mark.parametrize("name", ["a.h264", "a.avi"])
+def test_b_frames_get_their_times_where_the_file_has_none(tmp_path, imported, name):
+    samples = list(imported(write_video(tmp_path / name, "libx264", bf="3"))[0].samples())
+    assert [sample.time_ns for sample in samples] == [n * 50_000_000 for n in range(8)]
+    assert all(is_scene(sample.array(), n) for n, sample in enumerate(samples))
+
+
+@pytest.mark.parametrize("pixel_format", ["gray", "gray16le"])
+def test_grey_video_keeps_every_bit(tmp_path, imported, pixel_format):
+    with av.open(source := write_video(tmp_path / "a.mkv", "ffv1", pixel_format)) as video:
+        pictures = [frame.to_ndarray() for frame in video.decode()]
+    assert np.array_equal([sample.array() for sample in imported(source)[0].samples()], pictures)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", {"bf": "0", "g": "3"}),
+        ("libx265", {"x265-params": "bframes=0:keyint=3:log-level=none"}),
+    ],
+)
+def test_video_comes_back_from_mcap_as_the_camera_that_it_was(tmp_path, imported, codec, options):
+    recording, _ = imported(write_video(tmp_path / "a.mkv", codec, **options))
+    sensorloop.export(recording, tmp_path / "a.mcap")
+    back, _ = imported(tmp_path / "a.mcap")
+    assert (back.channels, samples_in(back)) == (recording.channels, samples_in(recording))
+    assert [s.flags for s in back.samples()] == [s.flags for s in recording.samples()]
+    assert is_scene(list(back.samples())[-1].array(), 7)
+    sensorloop.export(back, tmp_path / "b.mcap")
+    assert messages_in(tmp_path / "b.mcap") == messages_in(tmp_path / "a.mcap")
 
 
 def test_a_video_that_is_cut_off_gives_its_start_or_says_why_not(tmp_path, imported):

@@ -11,9 +11,11 @@ import yaml
 from google.protobuf.message import DecodeError
 
 from sensorloop.channel import MAX_DESCRIPTION_BYTES, Channel, Schema
+from sensorloop.encodings import VIDEO
 from sensorloop.v1 import channel_pb2
 
 MESSAGE_ENCODINGS = ("ros1", "cdr", "protobuf", "json")
+FOXGLOVE_VIDEO = "foxglove.CompressedVideo"
 QOS = "offered_qos_profiles"
 METADATA_RECORD = "application/x-mcap-metadata+json"
 """The media type of an attachment that holds one of MCAP's metadata records."""
@@ -24,6 +26,8 @@ FROM_MCAP = "from_mcap"
 _TOPIC, _ENCODING = "mcap_topic", "mcap_encoding"
 # In a topic's metadata: the whole description of a channel that a topic cannot express.
 _DESCRIPTION = "sensorloop.channel"
+# The same for a channel of video, whose packets the topic has inside messages for viewers.
+_VIDEO = "sensorloop.video"
 # The text of a std_msgs/String, after the zero with which its length ends.
 _OUSTER = re.compile(rb"(?<=\0)\{[^\0]*beam_altitude_angles[^\0]*\}")
 _KINDS = {
@@ -48,9 +52,8 @@ class Topic(NamedTuple):
 
 def channel_of(topic: Topic, name: str) -> Channel:
     metadata = dict(topic.metadata)
-    with suppress(KeyError, ValueError, DecodeError):
-        described = channel_pb2.Channel.FromString(base64.b64decode(metadata[_DESCRIPTION]))
-        return replace(Channel.from_proto(described), name=name, schema=topic.schema)
+    if described := _described(metadata.get(_DESCRIPTION)):
+        return replace(described, name=name, schema=topic.schema)
     if topic.encoding not in MESSAGE_ENCODINGS:
         metadata[_ENCODING] = topic.encoding
     if topic.name.lstrip("/") not in name:
@@ -74,9 +77,32 @@ def topic_of(channel: Channel) -> Topic:
     topic = Topic(name, metadata.pop(_ENCODING, channel.encoding), channel.schema, metadata)
     if channel_of(topic, channel.name) == channel:
         return topic
-    described = replace(channel, schema=None).to_proto().SerializeToString(deterministic=True)
-    metadata[_DESCRIPTION] = base64.b64encode(described).decode()
+    metadata[_DESCRIPTION] = _description(channel)
     return topic._replace(name=channel.name)
+
+
+def video_metadata(channel: Channel) -> dict[str, str]:
+    """For the foxglove.CompressedVideo topic that shows `channel`."""
+    return {_VIDEO: _description(channel)}
+
+
+def video_in(topic: Topic, name: str) -> Channel | None:
+    """The channel that such a topic shows."""
+    channel = _described(topic.metadata.get(_VIDEO))
+    fits = topic.schema and topic.schema.name == FOXGLOVE_VIDEO
+    return replace(channel, name=name) if fits and channel and channel.encoding in VIDEO else None
+
+
+def _description(channel: Channel) -> str:
+    described = replace(channel, schema=None).to_proto().SerializeToString(deterministic=True)
+    return base64.b64encode(described).decode()
+
+
+def _described(text: str | None) -> Channel | None:
+    with suppress(ValueError, DecodeError):
+        if text:
+            return Channel.from_proto(channel_pb2.Channel.FromString(base64.b64decode(text)))
+    return None
 
 
 class OusterTopics:

@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING
 
 from sensorloop.batch import ARRIVAL, PUBLISH, SEQUENCE, TIME, Batch, new_rows, place_payloads
 from sensorloop.channel import Channel
-from sensorloop.encodings import BAYER, PICTURES
+from sensorloop.encodings import BAYER, PICTURES, VIDEO
 from sensorloop.errors import DecodeError
 from sensorloop.formats.exporters.mcap_file import McapFile, Messages
 from sensorloop.formats.exporters.outflow import UNDECODABLE, Outflow
-from sensorloop.formats.topics import FROM_MCAP, METADATA_RECORD, Topic, topic_of
+from sensorloop.formats.topics import (
+    FOXGLOVE_VIDEO,
+    FROM_MCAP,
+    METADATA_RECORD,
+    Topic,
+    topic_of,
+    video_metadata,
+)
 from sensorloop.messages.dbc import PACKED, PLAIN
 from sensorloop.sample import Unpacker
 
@@ -74,7 +81,9 @@ class _Plan:
         extra = usual if outflow.extra_topics is None else outflow.extra_topics
         if extra and not outflow.lacks_decoder(channel):
             self._choose_displays(channel, True)
-        elif usual and (channel.encoding in PICTURES or channel.dtype is not None):
+        elif channel.encoding in VIDEO or (
+            usual and (channel.encoding in PICTURES or channel.dtype is not None)
+        ):
             self._choose_displays(channel, False)
 
     def _choose_displays(self, channel: Channel, extra: bool) -> None:
@@ -132,7 +141,9 @@ class _Plan:
             if name not in self._ids:
                 taken = self._own and name == self.channel.name
                 _, encoding, schema = some[0].topic
-                topic = Topic(f"{name}/view" if taken else name, encoding, schema)
+                is_video = schema and schema.name == FOXGLOVE_VIDEO and not self._own
+                metadata = video_metadata(self.channel) if is_video else {}
+                topic = Topic(f"{name}/view" if taken else name, encoding, schema, metadata)
                 self._ids[name] = self._out.topic(topic)
             rows = new_rows(len(some))
             rows[:, TIME] = rows[:, PUBLISH] = [max(each.time_ns, 0) for each in some]

@@ -4,11 +4,12 @@ Messages are never made into objects: their headers are gathered into a table, c
 """
 
 import json
+import re
 import struct
 from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from mcap import records
@@ -16,19 +17,36 @@ from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 
-from sensorloop.batch import OFFSET, PUBLISH, SEQUENCE, SIZE, TIME, new_rows, windows_of
+from sensorloop.batch import (
+    FLAGS,
+    OFFSET,
+    PUBLISH,
+    SEQUENCE,
+    SIZE,
+    TIME,
+    Ints,
+    new_rows,
+    windows_of,
+)
 from sensorloop.channel import Schema
-from sensorloop.errors import InvalidError
+from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.formats.importers.compression import decompressed, salvaged
 from sensorloop.formats.importers.intake import CUT_OFF, DAMAGED, STEP_BYTES, Inlet, Intake
 from sensorloop.formats.importers.source import Source
 from sensorloop.formats.mcap_records import CHUNK, MAGIC, MESSAGE, PREFIX, checksum
 from sensorloop.formats.parallel import in_parallel
-from sensorloop.formats.topics import METADATA_RECORD, Topic, channel_of
+from sensorloop.formats.topics import METADATA_RECORD, Topic, channel_of, video_in
+from sensorloop.messages import protobuf
 from sensorloop.rec.mapped import map_file
+from sensorloop.sample import Flag
 
 _MESSAGE, _CHUNK, _MESSAGE_INDEX = int(Opcode.MESSAGE), int(Opcode.CHUNK), int(Opcode.MESSAGE_INDEX)
 _SMALL_BYTES = STEP_BYTES // 8
+# By codec: the start of a slice. The first of a packet is in the group if that is a keyframe.
+_SLICES = {
+    "h264": re.compile(rb"\0\0\x01(?:([\x25\x45\x65])|[\x01\x21\x41\x61])"),
+    "hevc": re.compile(rb"\0\0\x01(?:([\x20-\x2b])|[\x00-\x13])"),
+}
 
 
 class _Part(NamedTuple):
@@ -107,6 +125,7 @@ class _Reader:
         self._source, self._intake = source, intake
         self._schemas: dict[int, Schema] = {}
         self._inlets: dict[int, Inlet] = {}
+        self._videos: dict[int, Schema] = {}
 
     def take(self, data: memoryview) -> None:
         """Takes records, of which the last may be cut off."""
@@ -134,7 +153,26 @@ class _Reader:
         if (late := rows[:, TIME] < 0).any():
             self._intake.skip("messages logged after the year 2262", int(late.sum()))
             heads, rows = heads[~late], rows[~late]
+        if self._videos:
+            sound = np.ones(len(rows), bool)
+            for place in np.flatnonzero(np.isin(heads["channel"], list(self._videos))):
+                sound[place] = self._unwrap(int(heads["channel"][place]), rows[place], data)
+            heads, rows = heads[sound], rows[sound]
         self._intake.add_rows(self._inlets, heads["channel"], rows, data)
+
+    def _unwrap(self, number: int, row: Ints, data: memoryview) -> bool:
+        """Narrows the `row` of a message of our own video to the packet inside."""
+        message = data[row.item(OFFSET) :][: row.item(SIZE)]
+        try:
+            parsed: Any = protobuf.read(protobuf.class_of(self._videos[number]), message)
+        except DecodeError:
+            self._intake.skip(DAMAGED, len(message))
+            return False
+        packet = parsed.data
+        row[OFFSET], row[SIZE] = row[OFFSET] + bytes(message).find(packet), len(packet)
+        first = _SLICES[self._inlets[number].channel.encoding].search(packet)
+        row[FLAGS] = Flag.KEYFRAME if first and first[1] else 0
+        return True
 
     def _other(self, opcode: int, body: memoryview) -> None:
         if opcode not in (Opcode.SCHEMA, Opcode.CHANNEL, Opcode.ATTACHMENT, Opcode.METADATA):
@@ -160,6 +198,10 @@ class _Reader:
         if record.id not in self._inlets:
             schema = self._schemas.get(record.schema_id)
             topic = Topic(record.topic, record.message_encoding, schema, record.metadata)
-            channel = channel_of(topic, self._source.named(topic.name))
+            name = self._source.named(topic.name)
+            if schema and (video := video_in(topic, name)):
+                self._videos[record.id], channel = schema, video
+            else:
+                channel = channel_of(topic, name)
             self._inlets[record.id] = self._intake.inlet(channel, shared=True)
             self._intake.from_mcap.append(self._inlets[record.id])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import chain, count
+from itertools import chain
 from typing import Any, TypeAlias
 
 import av
@@ -16,6 +16,13 @@ from sensorloop.media.packets import KEPT, packet_channel, whole
 from sensorloop.sample import Flag
 
 KEYFRAME_INTERVAL = 30
+
+# With 8 bits, and with more.
+_PNG_FORMATS = {
+    "grey": ("gray", "gray16be"),
+    "colour": ("rgb24", "rgb48be"),
+    "alpha": ("rgba", "rgba64be"),
+}
 
 Packet: TypeAlias = "av.Packet[Any]"
 
@@ -35,8 +42,11 @@ def read(source: Source, intake: Intake) -> None:
                 _store(source, intake, stream, stream.codec_context, whole(stream, packets))
             else:
                 what = "B-frames" if reordered else stream.codec_context.name
-                intake.note(f"a channel cannot hold {what}, so it is stored as lossless H.264")
-                _store_exactly(source, intake, stream, packets)
+                encoder = _exact_encoder(stream)
+                how = "PNG" if encoder.name == "png" else "lossless H.264"
+                intake.note(f"a channel cannot hold {what}, so it is stored as {how}")
+                exact = map(encoder.encode, chain(_frames(stream, packets, intake), [None]))
+                _store(source, intake, stream, encoder, chain.from_iterable(exact))
 
 
 def _is_reordered(source: Source, number: int) -> bool:
@@ -84,7 +94,7 @@ def _store(
 ) -> None:
     rate_hz = source.rate_hz or float(stream.guessed_rate or DEFAULT_RATE_HZ)
     inlet, start = None, None
-    for number, packet in zip(count(), packets):
+    for number, packet in enumerate(packets):
         time_ns = round(number * 10**9 / Fraction(rate_hz))
         if packet.pts is not None and stream.time_base and not source.rate_hz:
             start = packet.pts if start is None else start
@@ -97,37 +107,53 @@ def _store(
         intake.add(inlet, time_ns, bytes(packet), Flag.KEYFRAME * packet.is_keyframe)
 
 
-def _store_exactly(
-    source: Source, intake: Intake, stream: av.VideoStream, packets: Iterator[Packet]
-) -> None:
+def _exact_encoder(stream: av.VideoStream) -> av.VideoCodecContext:
+    """Lossless H.264, or PNG for what that would spoil: grey, alpha, and more bits than it has."""
     decoder = stream.codec_context
-    decoder.thread_type = "AUTO"
-    colours = decoder.format
-    rgb = bool(colours and (colours.is_rgb or colours.has_palette))
-    encoder = av.CodecContext.create("libx264rgb" if rgb else "libx264", "w")
+    colours = decoder.format or av.VideoFormat("yuv420p")
+    rgb = colours.is_rgb or colours.has_palette
+    deep = max(part.bits for part in colours.components) > 8
+    alpha = any(part.is_alpha for part in colours.components)
+    grey = len(colours.components) == 1 and not rgb
+    even = not (decoder.width % 2 or decoder.height % 2)
+    name = "libx264rgb" if rgb else "libx264"
+    fits = even and colours.name in {each.name for each in av.Codec(name, "w").video_formats or ()}
+    still = grey or alpha or (deep and not fits)
+    encoder = av.CodecContext.create("png" if still else name, "w")
     assert isinstance(encoder, av.VideoCodecContext)
     encoder.width, encoder.height = decoder.width, decoder.height
-    takes = {known.name for known in encoder.codec.video_formats or ()}
-    even = not (decoder.width % 2 or decoder.height % 2)
-    fallback = "bgr24" if rgb else "yuv444p"
-    encoder.pix_fmt = colours.name if colours and colours.name in takes and even else fallback
-    encoder.time_base, encoder.gop_size = stream.time_base or Fraction(1, 30), KEYFRAME_INTERVAL
+    encoder.time_base, encoder.thread_type = stream.time_base or Fraction(1, 30), "AUTO"
+    if still:
+        encoder.pix_fmt = _PNG_FORMATS["grey" if grey else "alpha" if alpha else "colour"][deep]
+        return encoder
+    encoder.pix_fmt = colours.name if fits else "bgr24" if rgb else "yuv444p"
     if not rgb:
         encoder.colorspace, encoder.color_range = decoder.colorspace, decoder.color_range
+    encoder.gop_size = KEYFRAME_INTERVAL
     encoder.options = {"qp": "0", "preset": "ultrafast", "bf": "0"}
-    encoder.thread_type = "AUTO"
+    return encoder
 
-    def frames() -> Iterator[av.VideoFrame | None]:
-        for packet in chain(packets, [None]):
-            try:
-                decoded = decoder.decode(packet)
-            except av.FFmpegError:
-                intake.skip("frames that cannot be decoded")
-                continue
-            for frame in decoded:
-                frame.pict_type = av.video.frame.PictureType.NONE
-                frame.time_base = encoder.time_base
-                yield frame
-        yield None
 
-    _store(source, intake, stream, encoder, chain.from_iterable(map(encoder.encode, frames())))
+def _frames(
+    stream: av.VideoStream, packets: Iterator[Packet], intake: Intake
+) -> Iterator[av.VideoFrame]:
+    """With rising times, which a bare stream lacks and AVI has only in the order of decoding."""
+    decoder, tick = stream.codec_context, stream.time_base or Fraction(1, 30)
+    decoder.thread_type = "AUTO"
+    step = max(1, round(1 / float(tick) / float(stream.guessed_rate or DEFAULT_RATE_HZ)))
+    is_avi, size, last = stream.container.format.name == "avi", None, None
+    for packet in chain(packets, [None]):
+        try:
+            decoded = decoder.decode(packet)
+        except av.FFmpegError:
+            intake.skip("frames that cannot be decoded")
+            continue
+        for frame in decoded:
+            if (size := size or (frame.width, frame.height)) != (frame.width, frame.height):
+                intake.note("its size changes, and is scaled to that of its start")
+            pts = frame.dts if is_avi else frame.pts
+            if last is not None and (pts is None or pts <= last):
+                pts = last + step
+            frame.pts = last = pts or 0
+            frame.pict_type, frame.time_base = av.video.frame.PictureType.NONE, tick
+            yield frame
