@@ -232,3 +232,35 @@ def test_mdf_whose_records_are_cut_off_gives_the_whole_ones(tmp_path, imported, 
     recording, report = imported(tmp_path / "a.mf4")
     assert [sample.values()["x"] for sample in recording.samples()] == list(range(49))
     assert len(report.notes) == finalised
+
+
+def test_candump_with_times_between_frames_and_with_extra_columns(tmp_path, imported):
+    lines = "(000.000000) can0 RX - - 123 [0]", "(000.500000) can0 TX B - 123 [00]"
+    (tmp_path / "a.txt").write_text("\n".join([*lines, "(000.250000) can0 RX - - 123 [0]\n"]))
+    sent = CanFlag.TRANSMITTED | CanFlag.FD | CanFlag.BITRATE_SWITCH
+    found = [(s.time_ns, s.values()["flags"]) for s in imported(tmp_path / "a.txt")[0].samples()]
+    assert found == [(0, 0), (500_000_000, sent), (750_000_000, 0)]
+    (tmp_path / "a.txt").write_text("  can0  123   [1]  11\n" * 2)
+    with pytest.raises(sensorloop.InvalidError, match="use candump -l"):
+        imported(tmp_path / "a.txt")
+
+
+def test_a_remote_frame_without_a_line_end_is_whole(tmp_path, imported):
+    (tmp_path / "a.log").write_text("(1.0) can0 123#1122\n(2.0) can0 123#R")
+    assert imported(tmp_path / "a.log")[1].samples == 2
+
+
+def test_parts_of_a_log_are_one_bus_whichever_has_can_fd(tmp_path, imported):
+    for number, frame in enumerate(["123#00", "123##100", "123#00"]):
+        (tmp_path / f"{number}.log").write_text(f"({number}.0) can0 {frame}\n")
+    assert imported(*sorted(tmp_path.glob("*.log")))[1].channels == {"can0": 3}
+
+
+def test_an_invalid_integer_late_in_an_mdf_file_becomes_nan(tmp_path, imported, monkeypatch):
+    monkeypatch.setattr("sensorloop.formats.importers.mdf.STEP_BYTES", 1)
+    numbers = np.arange(5000, dtype="i2")
+    with MDF() as mdf:
+        mdf.append([Signal(numbers, numbers / 10, name="n", invalidation_bits=numbers == 4999)])
+        mdf.save(tmp_path / "a.mf4")
+    found = [sample.values()["n"] for sample in imported(tmp_path / "a.mf4")[0].samples()]
+    assert np.array_equal(found, [*range(4999), np.nan], equal_nan=True)

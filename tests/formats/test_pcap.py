@@ -129,3 +129,17 @@ def test_a_capture_that_is_cut_off_empty_or_compressed(tmp_path, imported):
     assert [imported(cut(source, size))[1].samples for size in (0, 20, 24)] == [0, 0, 0]
     (tmp_path / "a.pcap.gz").write_bytes(gzip.compress(source.read_bytes()))
     assert imported(tmp_path / "a.pcap.gz")[1].samples == 3
+
+
+def test_an_empty_frame_is_not_the_end_but_zeros_are(tmp_path, imported):
+    source = write_pcap(tmp_path / "a.pcap", [b"", ethernet(ipv4(udp(b"a")))])
+    source.write_bytes(source.read_bytes() + bytes(64))
+    _, report = imported(source)
+    assert (report.samples, list(skipped(report).values())) == (2, [64])
+
+
+def test_a_compressed_capture_finds_the_metadata_beside_it(tmp_path, real_data, imported):
+    (source,) = (real_data / "pcap" / "ouster").glob("*.pcap")
+    (tmp_path / "a.pcap.gz").write_bytes(gzip.compress(source.read_bytes(), 0))
+    (tmp_path / "a.json").write_bytes(source.with_suffix(".json").read_bytes())
+    assert imported(tmp_path / "a.pcap.gz")[0].channels == imported(source)[0].channels

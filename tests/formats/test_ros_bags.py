@@ -1,6 +1,8 @@
 import json
 import shutil
+import sqlite3
 import struct
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -189,3 +191,12 @@ def test_ouster_packets_get_the_metadata_from_its_own_topic(tmp_path, imported):
     assert (
         imported(tmp_path / "bag")[0].channels["/ouster/lidar_packets"].metadata["ouster"] == text
     )
+
+
+def test_a_message_whose_own_compression_is_damaged_is_skipped(tmp_path, imported):
+    write_ros2(bag := tmp_path / "bag", mode="MESSAGE")
+    with closing(sqlite3.connect(next(bag.glob("*.db3")))) as file, file:
+        file.execute("UPDATE messages SET data = substr(data, 1, 12) WHERE id = 1")
+    recording, report = imported(bag)
+    assert samples_in(recording) == expected(False)[1:]
+    assert skipped(report) == {"messages whose compression is damaged": 1}

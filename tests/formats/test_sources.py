@@ -1,10 +1,13 @@
 """Several sources, the commands, GNSS and OSI, and the real files."""
 
+import bz2
 import json
 import re
 import tracemalloc
+from functools import partial
 
 import pytest
+import zstandard
 from pynmeagps import NMEAMessage
 from pyubx2 import GET, UBXMessage
 
@@ -176,3 +179,12 @@ def test_a_channel_whose_description_changes_leaves_whole(tmp_path):
     for name in "a.pcap", "a.db3", "a.mcap":
         sensorloop.export(tmp_path / "a.rec", tmp_path / name)
         assert sensorloop.import_files(tmp_path / name, tmp_path / f"{name}.rec").samples == 4
+
+
+@pytest.mark.parametrize("compress", [zstandard.compress, partial(bz2.compress, compresslevel=1)])
+def test_compression_in_several_frames_is_read_and_a_cut_is_told(tmp_path, imported, compress):
+    packed = compress(b"time_s,x\n1,2\n") + compress(b"2,3\n")
+    (tmp_path / "a.csv").write_bytes(packed)
+    _, report = imported(tmp_path / "a.csv")
+    assert (report.samples, report.notes) == (2, [])
+    assert "compression is cut off" in imported(cut(tmp_path / "a.csv", -6))[1].notes[0]

@@ -1,9 +1,10 @@
-"""candump's logs, and what it prints with -ta or -tz.
+"""candump's logs, and what it prints with -ta, -tz or -td.
 
 python-can's reader would round the times, and drop the bus and the cause of an error frame.
 
     (1.500000) can0 123#11223344        with 123##1... for CAN FD, 123#R4, and R or T after it
     (1.500000) can0 123 [4] 11 22 33 44  with [04] for CAN FD, and "remote request" for data
+    (1.500000) can0 TX B E 123 [04] ...  the same with -x
 """
 
 import re
@@ -30,6 +31,7 @@ _TIME, _ID, _LENGTH, _FLAGS, _BUS, _BUS_END = range(6)
 _EXTENDED, _REMOTE, _ERROR = int(CanFlag.EXTENDED), int(CanFlag.REMOTE), int(CanFlag.ERROR)
 _FD, _TRANSMITTED = int(CanFlag.FD), int(CanFlag.TRANSMITTED)
 _SPACE, _TAB, _END, _POINT, _HASH, _OPEN, _CLOSE, _LEFT, _RIGHT, _R, _T, _DLC = b" \t\n.#()[]rt_"
+_X, _BRS, _ESI = b"XBE"
 _LOWER = 0x20
 _DIGITS = np.array(
     [int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else 16 for c in range(256)]
@@ -39,6 +41,8 @@ _LAST_SECOND = (1 << 63) // 10**9
 
 def read(source: Source, intake: Intake) -> None:
     buses, frames, lines = Buses(source, intake), 0, 0
+    # Set only where each line has the time since the one before.
+    now_ns: int | None = None
     with source.path.open("rb") as file:
         while text := file.read(STEP_BYTES) + file.readline(MAX_LINE_BYTES):
             text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n")
@@ -51,17 +55,32 @@ def read(source: Source, intake: Intake) -> None:
             if count < 0:
                 raise LimitError(f"{source.path} names more than {MAX_BUSES} buses")
             if count:
+                times_ns = rows[:count, _TIME]
+                if not frames and _are_steps(text, times_ns):
+                    intake.note("its times are taken as those between frames, as -td prints them")
+                    now_ns = 0
+                if now_ns is not None:
+                    times_ns[:] = now_ns + times_ns.cumsum()
+                    now_ns = times_ns.item(-1)
                 _add(text, rows[:count], data[:count], buses)
             frames, lines = frames + count, lines + filled
             intake.reached(file.tell())
     if lines > 1 and not frames:
-        raise InvalidError(f"{source.path} has no line like `(1.5) can0 123#11223344`")
+        raise InvalidError(
+            f"{source.path} has no line like `(1.5) can0 123#11223344`; use candump -l"
+        )
     intake.skip("lines that are no whole CAN frames", lines - frames)
+
+
+def _are_steps(text: bytes, times_ns: Ints) -> bool:
+    """-td and -tz print alike, but the times of -tz rise."""
+    backward = np.count_nonzero(np.diff(times_ns) < 0)
+    return text.lstrip().startswith(b"(000.000000)") and bool(backward > len(times_ns) // 10)
 
 
 def _is_cut(last: bytes, before: bytes) -> bool:
     """Of a line with no line end: whether its id has had only longer data until then."""
-    if not (frame := re.search(rb"( \w+#)([#\w]*)$", last)):
+    if not (frame := re.search(rb"( \w+#)([#\dA-Fa-f]*)$", last)):
         return False
     return len(frame[2]) < min(map(len, re.findall(frame[1] + rb"([#\w]*)", before)), default=0)
 
@@ -121,14 +140,25 @@ def _line(text: Bytes, at: int, row: Ints, data: Bytes) -> bool:
     while text[at] > _SPACE:
         at += 1
     row[_BUS_END] = at
-    at, number, digits = _number(text, _after_blanks(text, at), 16, 8)
+    at, flags = _extras(text, _after_blanks(text, at))
+    at, number, digits = _number(text, at, 16, 8)
     row[_ID] = number & ERROR_BIT - 1
-    row[_FLAGS] = _ERROR if number & ERROR_BIT else _EXTENDED * (digits == 8)
+    row[_FLAGS] = flags | (_ERROR if number & ERROR_BIT else _EXTENDED * (digits == 8))
     if digits != 3 and digits != 8:
         return False
     if text[at] == _HASH:
         return _logged(text, at + 1, row, data)
     return _printed(text, _after_blanks(text, at), row, data)
+
+
+@inlined
+def _extras(text: Bytes, at: int) -> tuple[int, int]:
+    """Where the id starts, and the flags that -x has printed before it."""
+    if text[at] == _END or text[at + 1] != _X or at + 7 >= len(text) or text[at + 6] != _SPACE:
+        return at, 0
+    bits = (text[at + 3] == _BRS) + 2 * (text[at + 5] == _ESI)
+    flags = bits << FD_SHIFT | _TRANSMITTED * (text[at] | _LOWER == _T)
+    return _after_blanks(text, at + 6), flags
 
 
 @inlined

@@ -43,7 +43,8 @@ _SUFFIXES = {
     "attachment": ".dbc",
 }
 _SIGNS = {
-    "candump": rb"(?m)^(\xef\xbb\xbf)?[ \t]*\( *\d+\.?\d*\)[ \t]+\S+[ \t]+[0-9A-Fa-f]{3,8}(#| +\[)",
+    "candump": rb"(?m)^(\xef\xbb\xbf)?[ \t]*(\([-\d .:]+\)[ \t]+\S+|v?can\d+)[ \t]+"
+    rb"([RT]X . . +)?[0-9A-Fa-f]{3,8}(#| +\[)",
     "asc": rb"(?mi)^base\s+(hex|dec)\s+timestamps",
     "gnss": rb"\$[A-Z]{5},[ -)+-~]{0,100}\*[0-9A-F]{2}|(?s:\xb5b[\x01\x02\x05\x0a].{5,2000}?){3}",
 }

@@ -27,10 +27,11 @@ from sensorloop.batch import (
 from sensorloop.channel import Channel
 from sensorloop.encodings import MAX_PAYLOAD_BYTES
 from sensorloop.errors import InvalidError, LimitError
-from sensorloop.formats.importers.compression import ZSTD_MAGIC, salvaged
+from sensorloop.formats.importers.compression import unpacked_payload
 from sensorloop.formats.importers.source import Source, as_name
 from sensorloop.formats.report import Report, Skipped
 from sensorloop.formats.topics import OusterTopics
+from sensorloop.layouts import holds_frames
 from sensorloop.rec.annotations import ANY_CONTENT
 from sensorloop.rec.selection import EARLIEST_NS, LATEST_NS
 from sensorloop.rec.writer import Writer
@@ -140,10 +141,10 @@ class Intake:
         self, inlets: Mapping[int, Inlet], ids: NDArray[Any], rows: Ints, data: memoryview
     ) -> None:
         """Samples of any channels in the source's order, with payloads anywhere in `data`."""
+        if self.zstd_payloads and len(rows):
+            ids, rows, data = self._expanded(ids, rows, data)
         if not len(rows):
             return
-        if self.zstd_payloads:
-            data = _expanded(rows, data)
         self._move(rows)
         # A writer takes the order of arrival from this column, and does not store it.
         rows[:, DUE] = np.arange(1, len(rows) + 1)
@@ -200,6 +201,17 @@ class Intake:
             mapped.madvise(mmap.MADV_DONTNEED, 0, position - position % mmap.PAGESIZE)
             self._released = position
 
+    def _expanded(
+        self, ids: NDArray[Any], rows: Ints, data: memoryview
+    ) -> tuple[NDArray[Any], Ints, memoryview]:
+        places = rows[:, [OFFSET, SIZE]].tolist()
+        payloads = [unpacked_payload(data[at : at + size]) for at, size in places]
+        sound = [payload for payload in payloads if payload is not None]
+        self.skip("messages whose compression is damaged", len(rows) - len(sound))
+        kept = np.array([payload is not None for payload in payloads])
+        rows = rows[kept]
+        return ids[kept], rows, place_payloads(rows, sound) if sound else data
+
     def _batches(self, channel: Channel, rows: Ints, data: memoryview) -> list[Batch]:
         largest = rows[:, SIZE].max()
         if largest > MAX_PAYLOAD_BYTES:
@@ -228,19 +240,20 @@ class Intake:
         wanted = inlet.channel
         for number in count(1):
             name = wanted.name if number == 1 else f"{wanted.name}#{number}"
-            inlet.channel = replace(wanted, name=name) if number > 1 else wanted
             if not (filled := self._filled.get(name)):
+                inlet.channel = replace(wanted, name=name) if number > 1 else wanted
                 self._filled[name] = _Filled(inlet.channel)
                 self._writer.relate_clock(wanted.clock, 0, 0)
                 self.report.channels[name] = 0
                 if number > 1:
-                    self.note(f"{wanted.name} is taken, so its channel is {name}")
+                    self.note(f"{wanted.name} is taken, so further channels have a number after it")
                 break
             earlier = filled.channel
             if inlet.shared and _type_of(earlier) == _type_of(wanted):
                 inlet.channel = earlier
                 break
-            if earlier == inlet.channel and first_ns >= filled.end_ns:
+            if first_ns >= filled.end_ns and _continues(earlier, wanted):
+                inlet.channel = replace(wanted, name=name)
                 break
         inlet.settled = True
         return inlet.channel
@@ -267,10 +280,10 @@ def _type_of(channel: Channel) -> tuple[object, ...]:
     return channel.encoding, channel.schema, channel.dtype, channel.width, channel.height
 
 
-def _expanded(rows: Ints, data: memoryview) -> memoryview:
-    """Decompresses the payloads, and changes `rows` to match."""
-    stored = (data[at : at + size] for at, size in rows[:, [OFFSET, SIZE]].tolist())
-    payloads = [
-        salvaged("zstd", p, MAX_PAYLOAD_BYTES) if p[:4] == ZSTD_MAGIC else p for p in stored
-    ]
-    return place_payloads(rows, payloads)
+def _continues(earlier: Channel, later: Channel) -> bool:
+    """Whether they are equal but for their names, and for the width of CAN frames."""
+    # Comparing this first spares making a channel for each of a capture's many streams.
+    if earlier.metadata != later.metadata:
+        return False
+    dtype = earlier.dtype if holds_frames(earlier) and holds_frames(later) else later.dtype
+    return earlier == replace(later, name=earlier.name, dtype=dtype)

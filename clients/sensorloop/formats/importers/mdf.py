@@ -32,7 +32,11 @@ from sensorloop.layouts import CanFlag
 with extra("mdf", "an MDF file"):
     from asammdf import MDF
     from asammdf.blocks.utils import MdfException
-    from asammdf.blocks.v4_constants import SYNC_TYPE_TIME
+    from asammdf.blocks.v4_constants import (
+        FLAG_CN_ALL_INVALID,
+        FLAG_CN_INVALIDATION_PRESENT,
+        SYNC_TYPE_TIME,
+    )
 
 # asammdf's cost for each call grows with the number of signals.
 LEAST_STEP_RECORDS = 4096
@@ -56,7 +60,7 @@ def read(source: Source, intake: Intake) -> None:
                 LEAST_STEP_RECORDS, 4 * STEP_BYTES // (group.channel_group.samples_byte_nr + 64)
             )
             event = next((c.name for c in group.channels if c.name in EVENTS), None)
-            table = None if event else _table(source, intake, number, group)
+            table = None if event else _table(source, intake, number, group, master)
             for start in range(0, records, step):
                 times_ns, columns = _piece(mdf, number, start, step, raw=bool(event))
                 times_ns[times_ns != NO_TIME] += zero_ns
@@ -116,12 +120,12 @@ def _mdf(path: Path, file: BufferedReader, intake: Intake) -> MDF:
         return MDF(copy.name, **options)
 
 
-def _table(source: Source, intake: Intake, number: int, group: Any) -> Table:
+def _table(source: Source, intake: Intake, number: int, group: Any, master: int) -> Table:
     name = getattr(group.channel_group, "acq_name", "") or f"group{number}"
     units = {
         c.name: unit
-        for c in group.channels[1:]
-        if (unit := c.unit or getattr(c.conversion, "unit", ""))
+        for place, c in enumerate(group.channels)
+        if place != master and (unit := c.unit or getattr(c.conversion, "unit", ""))
     }
     metadata = {"units": json.dumps(units, ensure_ascii=False)} if units else {}
     return Table(source.named(as_name(name)), intake, metadata)
@@ -139,11 +143,15 @@ def _piece(
     )  # fmt: skip
     master = signals[0].timestamps if signals else mdf.get_master(number, None, start, count)
     names, columns = [], []
-    for signal in signals:
+    for index, signal in zip(wanted, signals, strict=True):
+        # A piece without an invalid value comes without bits, but needs the same type as others.
+        flags = getattr(mdf.groups[number].channels[index], "flags", 0)
+        marked = flags & (FLAG_CN_INVALIDATION_PRESENT | FLAG_CN_ALL_INVALID) and not raw
         for name, column in _members(signal.name, signal.samples):
-            if signal.invalidation_bits is not None and column.dtype.kind in "biuf" and not raw:
+            if marked and column.dtype.kind in "biuf":
                 column = column.astype(np.result_type(column, np.float32))
-                column[np.asarray(signal.invalidation_bits)] = np.nan
+                if signal.invalidation_bits is not None:
+                    column[np.asarray(signal.invalidation_bits)] = np.nan
             names.append(name)
             columns.append(column)
     return Times("", "s").of_numbers(master), dict(zip(distinct(names), columns, strict=True))

@@ -36,6 +36,8 @@ def read(source: Source, intake: Intake) -> None:
     file, fragments = map_file(source.path), Reassembler()
     streams: dict[bytes, Inlet] = {}
     others: dict[int, Inlet] = {}
+    # A compressed capture is read from a copy, but its metadata lies beside the original.
+    ouster = _ouster_metadata(intake.path.with_name(source.path.name))
     end = reported = 0
     frames = _pcap(file, intake) if file[:4] in _PCAP else _pcapng(file, intake)
     for link_type, time_ns, frame, end in frames:
@@ -48,13 +50,15 @@ def read(source: Source, intake: Intake) -> None:
             if 8 <= (size := int.from_bytes(datagram[4:6])) <= len(datagram):
                 key, payload = packet.addresses + datagram[:4], datagram[8:size]
                 if key not in streams and len(streams) < MAX_STREAMS:
-                    streams[key] = intake.inlet(_stream(source, key, payload))
+                    streams[key] = intake.inlet(_stream(source, key, payload, ouster))
                 if inlet := streams.get(key):
                     intake.add(inlet, time_ns, payload)
                     continue
             if packet.fragment:
                 intake.skip(f"datagrams that are malformed, or of over {MAX_STREAMS} streams")
                 continue
+            if size > len(datagram):
+                intake.note("datagrams that the capture has cut short are among its frames")
         if link_type not in others:
             other = Channel(source.named("frames"), "raw", metadata={LINK_TYPE: str(link_type)})
             others[link_type] = intake.inlet(other)
@@ -62,7 +66,7 @@ def read(source: Source, intake: Intake) -> None:
     intake.skip("fragments of datagrams that are incomplete", fragments.unused)
 
 
-def _stream(source: Source, key: bytes, first: bytes) -> Channel:
+def _stream(source: Source, key: bytes, first: bytes, ouster: str) -> Channel:
     half, ports = (len(key) - 4) // 2, struct.unpack("!HH", key[-4:])
     hosts = [ipaddress.ip_address(key[at : at + half]) for at in (0, half)]
     sender, receiver = (
@@ -70,7 +74,7 @@ def _stream(source: Source, key: bytes, first: bytes) -> Channel:
         for host, port in zip(hosts, ports, strict=True)
     )
     name = source.named(f"udp/{hosts[0]}/{ports[1]}")
-    return udp_channel(name, first, sender, receiver, ouster=_ouster_metadata(source.path))
+    return udp_channel(name, first, sender, receiver, ouster=ouster)
 
 
 def _ouster_metadata(capture: Path) -> str:
@@ -91,7 +95,8 @@ def _pcap(file: mmap.mmap, intake: Intake) -> Iterator[Frame]:
         unpack = struct.Struct(f"{order}III").unpack_from
         while at + 16 <= size:
             seconds, ticks, length = unpack(file, at)
-            if (end := at + 16 + length) > size or not length:
+            # A crash can leave zeros at the end.
+            if (end := at + 16 + length) > size or not (seconds or ticks or length):
                 break
             yield link_type, seconds * 10**9 + ticks * tick_ns, file[at + 16 : end], end
             at = end
