@@ -164,3 +164,24 @@ def test_our_own_channels_leave_in_the_types_that_viewers_display(tmp_path, impo
     assert np.array_equal(next(back.samples("raw")).array(), picture)
     sensorloop.export(tmp_path / "a.rec", tmp_path / "b.mcap", extra_topics=False)
     assert len(messages_in(tmp_path / "b.mcap")) == 5
+
+
+def test_odd_topics_stay_apart_and_get_their_names_back(tmp_path, imported):
+    topics = [("a#1", "json"), ("", "json"), ("b*", "json"), ("b?", "json")]
+    with (source := tmp_path / "a.mcap").open("wb") as file:
+        out = Writer(file)
+        out.start()
+        for number, topic in enumerate([*topics, ("c", "cbor"), ("c", "msgpack")]):
+            out.add_message(out.register_channel(*topic, 0), number, b"1", number)
+        out.finish()
+    sensorloop.export(imported(source)[0], tmp_path / "b.mcap")
+    assert messages_in(tmp_path / "b.mcap") == messages_in(source)
+
+
+def test_what_follows_the_end_is_counted_and_an_unknown_compression_refused(tmp_path, imported):
+    data = (source := write_mcap(tmp_path / "a.mcap", many(4))).read_bytes()
+    source.write_bytes(data * 2)
+    assert skipped(imported(source)[1]) == {"bytes after the file's end": len(data)}
+    source.write_bytes(data.replace(b"zstd", b"lzma"))
+    with pytest.raises(sensorloop.InvalidError, match="compressed with lzma"):
+        imported(source)

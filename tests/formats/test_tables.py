@@ -203,6 +203,11 @@ def test_a_numpy_table_beyond_the_limits_is_refused(tmp_path, imported):
     np.savez(tmp_path / "a.npz", t=np.array(["2500-01-01"], "M8[D]"), x=[1])
     with pytest.raises(InvalidError, match="64 bits"):
         imported(tmp_path / "a.npz")
+    data = bytearray((tmp_path / "a.npz").read_bytes())
+    data[data.index(b"PK\1\2") + 10] = 9  # Deflate64, as Windows packs large files
+    (tmp_path / "a.npz").write_bytes(data)
+    with pytest.raises(InvalidError, match="compression method"):
+        imported(tmp_path / "a.npz")
 
 
 def test_columns_of_can_frames_become_buses(tmp_path, imported):

@@ -28,6 +28,8 @@ _TOPIC, _ENCODING = "mcap_topic", "mcap_encoding"
 _DESCRIPTION = "sensorloop.channel"
 # The same for a channel of video, whose packets the topic has inside messages for viewers.
 _VIDEO = "sensorloop.video"
+# What a channel has after a name that was taken.
+_NUMBER = re.compile(r"#\d+$")
 # The text of a std_msgs/String, after the zero with which its length ends.
 _OUSTER = re.compile(rb"(?<=\0)\{[^\0]*beam_altitude_angles[^\0]*\}")
 _KINDS = {
@@ -56,7 +58,7 @@ def channel_of(topic: Topic, name: str) -> Channel:
         return replace(described, name=name, schema=topic.schema)
     if topic.encoding not in MESSAGE_ENCODINGS:
         metadata[_ENCODING] = topic.encoding
-    if topic.name.lstrip("/") not in name:
+    if not topic.name or topic.name.lstrip("/") not in name or _NUMBER.search(topic.name):
         metadata[_TOPIC] = topic.name
     type_name = topic.schema.name if topic.schema else ""
     kind = next((k for k, names in _KINDS.items() if re.search(names, type_name, re.I)), "other")
@@ -73,12 +75,19 @@ def channel_of(topic: Topic, name: str) -> Channel:
 def topic_of(channel: Channel) -> Topic:
     """The topic for the channel's own payloads, from which `channel_of` gives the channel back."""
     metadata = dict(channel.metadata)
-    name = metadata.pop(_TOPIC, re.sub(r"#\d+$", "", channel.name))
+    name = metadata.pop(_TOPIC, _NUMBER.sub("", channel.name))
     topic = Topic(name, metadata.pop(_ENCODING, channel.encoding), channel.schema, metadata)
     if channel_of(topic, channel.name) == channel:
         return topic
     metadata[_DESCRIPTION] = _description(channel)
     return topic._replace(name=channel.name)
+
+
+def is_same_topic(one: Channel, other: Channel) -> bool:
+    """Of two channels that want one name, which two odd topics may have been given."""
+    first, second = ((c.encoding, c.schema, c.dtype, c.width, c.height) for c in (one, other))
+    alike = (one.metadata.get(key) == other.metadata.get(key) for key in (_TOPIC, _ENCODING))
+    return first == second and all(alike)
 
 
 def video_metadata(channel: Channel) -> dict[str, str]:

@@ -30,7 +30,7 @@ from sensorloop.errors import InvalidError, LimitError
 from sensorloop.formats.importers.compression import unpacked_payload
 from sensorloop.formats.importers.source import Source, as_name
 from sensorloop.formats.report import Report, Skipped
-from sensorloop.formats.topics import OusterTopics
+from sensorloop.formats.topics import OusterTopics, is_same_topic
 from sensorloop.layouts import holds_frames
 from sensorloop.rec.annotations import ANY_CONTENT
 from sensorloop.rec.selection import EARLIEST_NS, LATEST_NS
@@ -249,7 +249,7 @@ class Intake:
                     self.note(f"{wanted.name} is taken, so further channels have a number after it")
                 break
             earlier = filled.channel
-            if inlet.shared and _type_of(earlier) == _type_of(wanted):
+            if inlet.shared and is_same_topic(earlier, wanted):
                 inlet.channel = earlier
                 break
             if first_ns >= filled.end_ns and _continues(earlier, wanted):
@@ -274,10 +274,6 @@ class Intake:
 
     def _out_of_range(self) -> InvalidError:
         return InvalidError(f"{self._source.path} has a time that 64 bits of ns cannot hold")
-
-
-def _type_of(channel: Channel) -> tuple[object, ...]:
-    return channel.encoding, channel.schema, channel.dtype, channel.width, channel.height
 
 
 def _continues(earlier: Channel, later: Channel) -> bool:

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ def read(source: Source, intake: Intake) -> None:
     reader = _Reader(source, intake)
     mapped = map_file(source.path)
     file, small, size = memoryview(mapped), list[bytes | memoryview](), 0
-    for part, content in in_parallel(partial(_unpacked, file), _parts(file, intake)):
+    for part, content in in_parallel(partial(_unpacked, intake.path, file), _parts(file, intake)):
         intake.reached(min(part.end, len(file)), mapped)
         if content is None:
             intake.skip(DAMAGED, part.end - part.start)
@@ -95,14 +96,16 @@ def _parts(file: memoryview, intake: Intake) -> Iterator[_Part]:
         at = end
     if start < at:
         yield _Part(start, at, False)
-    if file[-len(MAGIC) :] != MAGIC or len(file) == len(MAGIC):
+    if at <= last and opcode == Opcode.FOOTER and file[end : end + len(MAGIC)] == MAGIC:
+        intake.skip("bytes after the file's end", len(file) - end - len(MAGIC))
+    elif file[-len(MAGIC) :] != MAGIC or len(file) == len(MAGIC):
         intake.note("it is cut off")
         intake.skip(CUT_OFF, len(file) - at)
-    elif at > last or file[at] != Opcode.FOOTER:
+    else:
         raise InvalidError(f"{intake.path} is damaged after byte {min(at, start, len(file))}")
 
 
-def _unpacked(file: memoryview, part: _Part) -> tuple[_Part, bytes | memoryview | None]:
+def _unpacked(path: Path, file: memoryview, part: _Part) -> tuple[_Part, bytes | memoryview | None]:
     body = file[part.start : part.end]
     if not part.chunk:
         return part, body
@@ -111,12 +114,15 @@ def _unpacked(file: memoryview, part: _Part) -> tuple[_Part, bytes | memoryview 
         return part, None if whole else b""
     _, _, size, crc, length = CHUNK.unpack_from(body)
     method = str(body[CHUNK.size :][: min(length, 16)], "latin-1")
-    stored, packed = body[CHUNK.size + length :][:8], body[CHUNK.size + length + 8 :]
+    stored = int.from_bytes(body[CHUNK.size + length :][:8], "little")
+    packed = body[CHUNK.size + length + 8 :]
     if method not in ("", "zstd", "lz4"):
+        if method.isascii() and method.isalnum() and stored == len(packed):
+            raise InvalidError(f"{path} is compressed with {method}; import reads zstd and lz4")
         return part, None if whole else b""
     if not whole:
         return part, salvaged(method, packed)
-    content = decompressed(method, packed[: int.from_bytes(stored, "little")], size)
+    content = decompressed(method, packed[:stored], size)
     return part, content if content is not None and crc in (0, checksum(content)) else None
 
 

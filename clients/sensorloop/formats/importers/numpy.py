@@ -27,6 +27,9 @@ from sensorloop.layouts import MAX_STANDARD_ID, CanFlag
 
 MAX_COLUMNS = 10_000
 
+# zipfile raises RuntimeError for a password, and for a compression that it lacks.
+_FAULTS = ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error
+
 
 class _Array:
     """An .npy file, read some rows at a time."""
@@ -105,7 +108,7 @@ def _errors(path: os.PathLike[str]) -> Iterator[None]:
         yield
     except InvalidError as error:
         raise InvalidError(f"{path}: {error}") from None
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except _FAULTS as error:
         raise InvalidError(f"{path} is no NumPy file, or is damaged: {error}") from None
 
 
