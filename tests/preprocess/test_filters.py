@@ -166,6 +166,13 @@ def test_exposures_are_fused_by_the_formula(factors):
     assert psnr(through({"hdr": chain | {"levels": 4}}, *exposures), fused(exposures, 4)) > 50
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 7])
+def test_equal_exposures_fuse_to_themselves(count):
+    picture = static(37, 61, 3)
+    assert worst(through({"hdr": {"exposures": count}}, *[picture] * count), picture) == 0
+
+
 def test_exposures_are_aligned_onto_the_last(road):
     def shots(offsets):
         return [

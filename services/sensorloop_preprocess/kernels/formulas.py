@@ -53,6 +53,8 @@ _Y, _U, _V = (
     )
 )
 _BINOMIAL = tuple(float32(n / 16) for n in (1, 4, 6, 4, 1))
+# Part of a Laplacian pyramid's sum can be darker than black, or lighter than white.
+_FUSED_BLACK = 30_000
 
 
 def demosaic(y: int, x: int, out: Array, mosaic: Array, red_at: tuple[int, int]) -> None:
@@ -280,32 +282,45 @@ def fuse(y: int, x: int, out: Array, exposures: Pictures) -> None:
 
 
 def weigh(y: int, x: int, out: Array, exposures: Pictures) -> None:
-    """A plane for each exposure, with its share in 255ths."""
+    """A plane for each exposure but the last, with its share in 256ths."""
     weights = 0
     for number in range(len(exposures)):
         weight = (_exposedness(read_whole(exposures[number], y, x)) + 64) >> 7
-        write_whole(out[0, number], y, x, (weight, weight, weight))
+        if number < len(exposures) - 1:
+            write_whole(out[0, number], y, x, (weight, weight, weight))
         weights = weights + weight
-    factor = WHITE / as_value(weights)
-    for number in range(len(exposures)):
+    factor = (WHITE + ONE) / as_value(weights)
+    for number in range(len(exposures) - 1):
         write_grey(out[0, number], y, x, read_grey(out[0, number], y, x) * factor)
 
 
 def fuse_coarsest(y: int, x: int, out: Array, levels: Pictures, shares: Pictures) -> None:
-    total, weights = BLACK, ZERO
-    for number in range(len(levels)):
-        weight = read_grey(shares[number], y, x)
-        total, weights = added(total, read(levels[number], y, x), weight), weights + weight
-    write(out, y, x, scaled(total, ONE / weights))
+    """What is fused so far is uint16: 16ths of a level above `_FUSED_BLACK`."""
+    blue, green, red = _mixed(levels, shares, y, x)
+    write_whole(out, y, x, (blue + _FUSED_BLACK, green + _FUSED_BLACK, red + _FUSED_BLACK))
 
 
 def fuse_detail(
     y: int, x: int, out: Array, levels: Pictures, blurred: Pictures, shares: Pictures, base: Array
 ) -> None:
     """Adds the exposures' Laplacian levels, each by its share, to what is fused of those above."""
-    total, weights = BLACK, ZERO
-    for number in range(len(levels)):
-        detail = difference(read(levels[number], y, x), read(blurred[number], y, x))
-        weight = read_grey(shares[number], y, x)
-        total, weights = added(total, detail, weight), weights + weight
-    write(out, y, x, added(read(base, y, x), total, ONE / weights))
+    sharp = added(read_whole(base, y, x), _mixed(levels, shares, y, x), 1)
+    blue, green, red = difference(sharp, _mixed(blurred, shares, y, x))
+    if out.itemsize == 1:
+        write_whole(out, y, x, (_finished(blue), _finished(green), _finished(red)))
+    else:
+        write_whole(out, y, x, (blue, green, red))
+
+
+def _mixed(pictures: Pictures, shares: Pictures, y: int, x: int) -> Colour:
+    """In 16ths of a level. The last has what the others leave, however theirs were rounded."""
+    total, rest = (0, 0, 0), 256
+    for number in range(len(shares)):
+        share = min(read_whole(shares[number], y, x)[0], rest)
+        total, rest = added(total, read_whole(pictures[number], y, x), share), rest - share
+    blue, green, red = added(total, read_whole(pictures[-1], y, x), rest)
+    return blue >> 4, green >> 4, red >> 4
+
+
+def _finished(fused: Whole) -> Whole:
+    return min((max(fused, _FUSED_BLACK) - (_FUSED_BLACK - 8)) >> 4, 255)

@@ -43,7 +43,7 @@ def read(picture: Array, y: int, x: int) -> Colour:
 
 
 def read_whole(picture: Array, y: int, x: int) -> Colour:
-    """The same as `Whole` numbers, from uint8."""
+    """The same as `Whole` numbers, from uint8 or uint16."""
     blue, green, red = _at(picture, y * picture.shape[1] + x)
     return int32(blue), int32(green), int32(red)
 

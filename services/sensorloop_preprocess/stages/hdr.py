@@ -28,8 +28,9 @@ class Hdr:
         out = on.empty(self._source.pixel_shape)
         if not self._levels:
             return on.run(formulas.fuse, out, aligned)
-        planes = on.run(formulas.weigh, on.empty((1, len(aligned), *out.shape[:2])), aligned)
-        return self._fused(out, aligned, tuple(planes[0][n] for n in range(len(aligned))), 0)
+        count = len(aligned) - 1
+        planes = on.run(formulas.weigh, on.empty((1, count, *out.shape[:2])), aligned)
+        return self._fused(out, aligned, tuple(planes[0][n] for n in range(count)), 0)
 
     def _aligned(self, aligner: Aligner, exposures: Sequence[Array]) -> Pictures:
         """Onto the last, by way of those between: neighbours have the most in common."""
@@ -44,9 +45,8 @@ class Hdr:
             return on.run(formulas.fuse_coarsest, out, levels, shares)
         halved = tuple(reduced(on, *levels, *shares))
         coarser, their_shares = halved[: len(levels)], halved[len(levels) :]
-        # A partial sum can be out of range, and rounding it at each level would add up.
         fused = self._fused(
-            on.empty(coarser[0].shape, np.float32), coarser, their_shares, number + 1
+            on.empty(coarser[0].shape, np.uint16), coarser, their_shares, number + 1
         )
         base, *blurred = expanded(on, out.shape, fused, *coarser)
         return on.run(formulas.fuse_detail, out, levels, tuple(blurred), shares, base)
