@@ -77,6 +77,8 @@ class Cuda:
 
     @contextmanager
     def frame(self) -> Iterator[None]:
+        # A service's frames come on any thread, and recording an event does not give it a context.
+        cuda.current_context()
         self._arenas.rotate()
         self._arenas[0].release_all()
         self._stages.clear()
