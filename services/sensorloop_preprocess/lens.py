@@ -112,7 +112,9 @@ def load_lens(path: Path, model: str = "") -> Lens:
     size = size or numbers("imagesize", "resolution")
     if len(size) not in (0, 2) or not all(side.is_integer() for side in size):
         raise InvalidError(f"{path} needs image_width and image_height as whole numbers")
-    named = str(fields.get("distortionmodel", "fisheye" if any(numbers("fisheyemodel")) else ""))
+    named = fields.get("distortionmodel", "fisheye" if any(numbers("fisheyemodel")) else "")
+    if not isinstance(named, str):
+        raise InvalidError(f"{path}: distortion_model has to be a name")
     intrinsics = [matrix[n] for n in (0, 4, 2, 5)]
     calibration = Calibration((), (), intrinsics, named, distortion)
     return Lens.of(str(path), calibration, (int(size[0]), int(size[1])) if size else None, model)

@@ -80,8 +80,11 @@ class Plan(NamedTuple):
         """Grey of more than 8 bits is mostly depth or ids, which must not be mixed either."""
         if self.has("labels"):
             return self.chain.labels
-        words = set(re.split(r"[\W_]+", camera.name.lower()))
-        return deep or bool(camera.palette or words & LABEL_WORDS)
+        return deep or bool(camera.palette) or names_labels(camera.name)
+
+
+def names_labels(name: str) -> bool:
+    return not LABEL_WORDS.isdisjoint(re.split(r"[\W_]+", name.lower()))
 
 
 def read_chain(path: Path) -> PreprocessChain:
@@ -126,7 +129,7 @@ def _complete_tensor(tensor: PreprocessChain.Tensor) -> None:
         values[:] = (list(values or [default]) * 3)[:3]
     if not min(tensor.std) >= 1e-6:
         raise InvalidError(f"tensor.std has to be positive, not {min(tensor.std):g}")
-    if max(map(abs, tensor.mean)) > 1 and min(tensor.std) > 1:
+    if max(map(abs, tensor.mean)) > 1:
         raise InvalidError("tensor.mean and tensor.std are for levels from 0 to 1; divide by 255")
 
 

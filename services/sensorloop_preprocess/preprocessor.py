@@ -63,8 +63,8 @@ class Preprocessor:
         """
         from sensorloop_preprocess.stream import Stream
 
-        plan = Plan.of(chain)
-        return Stream(processor(self.status().backend), plan, camera, suffix, lend=not to_host)
+        plan, backend = Plan.of(chain), self.status().backend
+        return Stream(lambda: processor(backend), plan, camera, suffix, lend=not to_host)
 
 
 def has_pictures(channel: Channel) -> bool:

@@ -57,10 +57,11 @@ class Brackets:
         """The set that this completes. It raises once for each set that is short of a frame."""
         if self._exposures == 1:
             return Bracket([sample.array()], sample)
-        if self._origin is None or (self._held and sample.sequence <= self._held[-1][0].sequence):
-            self._origin, self._held = sample.sequence, []
         before = self._held
-        ended = bool(before) and self._first_of(before[0][0]) != self._first_of(sample)
+        rewound = bool(before) and sample.sequence <= before[-1][0].sequence
+        if self._origin is None:
+            self._origin = sample.sequence
+        ended = rewound or (bool(before) and self._first_of(before[0][0]) != self._first_of(sample))
         self._held = [*([] if ended else before), (sample, sample.array())]
         if ended:
             raise self._missing([held for held, _ in before])

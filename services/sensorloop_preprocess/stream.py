@@ -1,5 +1,6 @@
 """One camera's frames through a chain, in order."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
 from sensorloop.encodings import BAYER, PICTURES
-from sensorloop.errors import InvalidError
+from sensorloop.errors import Error, InvalidError
 from sensorloop.sample import Sample
 from sensorloop_preprocess import metrics
 from sensorloop_preprocess.kernels.processor import Processor
@@ -27,9 +28,15 @@ class Stream:
     """For one thread at a time. Outputs stay intact for as long as anything refers to them."""
 
     def __init__(
-        self, on: Processor, plan: Plan, camera: Channel | None, suffix: str, lend: bool
+        self,
+        new_processor: Callable[[], Processor],
+        plan: Plan,
+        camera: Channel | None,
+        suffix: str,
+        lend: bool,
     ) -> None:
-        self._on, self._plan, self._suffix, self._lend = on, plan, suffix, lend
+        self._new_processor, self._on = new_processor, new_processor()
+        self._plan, self._suffix, self._lend = plan, suffix, lend
         self._camera = camera or Channel("camera", "png")
         self._pipeline: Pipeline | None = None
         self._layout: object = None
@@ -68,7 +75,13 @@ class Stream:
         step = self._continuity.step(sample, sample.missed > 0 if after_gap is None else after_gap)
         if step and self._pipeline:
             self._pipeline.forget(new_scene=step is Break.SEEK)
-        if not (bracket := self._brackets.add(native)):
+        try:
+            bracket = self._brackets.add(native)
+        except Error:
+            if self._pipeline:
+                self._pipeline.forget(new_scene=False)
+            raise
+        if not bracket:
             return None
         arrays = self.process(*bracket.frames)
         return Outputs(arrays, bracket.source)
@@ -91,7 +104,9 @@ class Stream:
                 raise InvalidError(f"exposures of the shapes {first.shape} and {frame.shape}")
         if not self._pipeline or self._layout != (camera, first.shape, first.dtype):
             _check_declared(camera, first)
-            self._pipeline = Pipeline(self._on, self._plan, camera, first)
+            # A processor keeps spare memory for each size that it has seen.
+            on = self._new_processor() if self._pipeline else self._on
+            self._on, self._pipeline = on, Pipeline(on, self._plan, camera, first)
             self._layout = camera, first.shape, first.dtype
             name = f"{camera.name}/{self._suffix}" if self._suffix else camera.name
             self.channels = {

@@ -357,7 +357,7 @@ class PreprocessChain(_message.Message):
         """Of the planes: "rgb" or "bgr". Empty: rgb."""
         @_builtins.property
         def mean(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-            """One number, or one for each plane. Empty: 0."""
+            """One number, or one for each plane, from -1 to 1. Empty: 0."""
 
         @_builtins.property
         def std(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -395,7 +395,7 @@ class PreprocessChain(_message.Message):
     """Whether to give the output "picture". Absent: only without nv12 and tensor."""
     labels: _builtins.bool
     """Whether the frames are labels, which are sampled by nearest neighbour and never filtered.
-    Absent: when their channel has a palette.
+    Absent: when their channel has a palette, grey of over 8 bits, or a name like "front/labels".
     """
     @_builtins.property
     def demosaic(self) -> Global___PreprocessChain.Demosaic:

@@ -17,7 +17,7 @@ from sensorloop.messages.cameras import calibration_in
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
 from sensorloop_preprocess import Preprocessor
 from sensorloop_preprocess.lens import Lens
-from sensorloop_preprocess.plan import Plan
+from sensorloop_preprocess.plan import LABEL_WORDS, Plan, names_labels
 from sensorloop_preprocess.preprocessor import has_pictures
 from sensorloop_preprocess.stream import Stream
 from sensorloop_runtime.transform import derived_flags
@@ -46,7 +46,11 @@ class FootageSource:
             self._footage = Footage(path)
         except InvalidError as error:
             raise InvalidError(f"{error}; `import` makes recordings of other formats") from None
-        self._camera = self._footage.channel("camera")
+        # The chain tells labels by their channel's name.
+        path = path.absolute()
+        in_labels = path.is_file() and path.parent.name.lower() in LABEL_WORDS
+        name = "labels" if in_labels or names_labels(path.stem) else "camera"
+        self._camera = self._footage.channel(name)
         self.count = self._footage.count
 
     def through(
