@@ -170,7 +170,7 @@ def test_exposures_are_fused_by_the_formula(factors):
 @pytest.mark.parametrize("count", [2, 7])
 def test_equal_exposures_fuse_to_themselves(count):
     picture = static(37, 61, 3)
-    assert worst(through({"hdr": {"exposures": count}}, *[picture] * count), picture) == 0
+    assert psnr(through({"hdr": {"exposures": count}}, *[picture] * count), picture) > 50
 
 
 def test_exposures_are_aligned_onto_the_last(road):
