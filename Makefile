@@ -11,13 +11,11 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[devices,docker,formats,sumo,airsim,dev,bench]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[devices,docker,formats,sumo,airsim,metadrive,dev,bench]'
 	# Its pins clash with ours, and the module that decodes packets needs none of them.
 	$(BIN)/pip install --quiet --no-deps ouster-sdk==1.0.1
 	# It asks for opencv-python, which would overwrite the headless OpenCV, and takes only Python 3.11.
 	if $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'; then \
-		$(BIN)/pip install --quiet --constraint constraints.txt filelock gymnasium panda3d-gltf \
-			progressbar pygame scipy seaborn setuptools shapely tqdm && \
 		$(BIN)/pip install --quiet --no-deps metadrive-simulator==0.4.3; fi
 	$(BIN)/python -m compileall -q clients services
 	touch $@

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,12 @@ from sensorloop.errors import ConflictError, Error, InvalidError, NotFoundError
 from sensorloop.extras import extra
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-with extra("metadrive", "the bridge to MetaDrive, which takes Python 3.11,"):
+if not find_spec("metadrive"):
+    raise Error(
+        "the bridge to MetaDrive takes Python 3.11, and: pip install 'sensorloop[metadrive]' && "
+        "pip install --no-deps metadrive-simulator==0.4.3"
+    )
+with extra("metadrive", "the bridge to MetaDrive"):
     from metadrive import MetaDriveEnv
     from metadrive.component.sensors.rgb_camera import RGBCamera
     from metadrive.component.vehicle.base_vehicle import BaseVehicle
