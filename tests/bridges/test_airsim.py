@@ -4,7 +4,9 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import cycle, islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
@@ -16,10 +18,10 @@ from hypothesis import strategies as st
 import sensorloop
 from sensorloop import Channel, Flag
 from sensorloop.bridges.simulators.airsim import rpc
-from sensorloop.bridges.simulators.airsim.bridge import AirSim
+from sensorloop.bridges.simulators.airsim.bridge import AirSim, _paced
 from sensorloop.bridges.simulators.airsim.rig import rig_of
 from sensorloop.bridges.simulators.airsim.unpacking import Unpacker
-from sensorloop.bridges.simulators.feed import Feed
+from sensorloop.bridges.simulators.feed import Feed, Reading
 from sensorloop.bridges.simulators.running import follow
 from sensorloop_runtime.host import free_port
 from tests.bridges.airsim_stand_in import (
@@ -162,6 +164,19 @@ def test_a_fix_is_valid_only_if_both_flags_say_so_and_is_sent_once(loop, bridge,
     assert fixes[1].time_ns - fixes[0].time_ns >= PERIODS_NS["gps"]
 
 
+@pytest.mark.parametrize("phase", [0.01, 0.3, 0.6, 0.8, 0.97])
+def test_no_fix_is_skipped_wherever_in_its_period_the_bridge_starts(monkeypatch, phase):
+    clock, delays = SimpleNamespace(now=1 + phase), cycle([0, 0, 0.01, 0.3])
+
+    def wait(seconds):
+        clock.now += max(seconds, 0) + next(delays)
+
+    clock.monotonic, clock.wait = lambda: clock.now, wait
+    monkeypatch.setattr("sensorloop.bridges.simulators.airsim.bridge.time", clock)
+    fixes = _paced(lambda: [Reading(None, int(clock.now), b"")], 1, True, clock)
+    assert {fix.time_ns for fix in islice(fixes, 40)} >= set(range(1, 25))
+
+
 def test_a_camera_that_hangs_holds_up_neither_the_imu_nor_the_end(loop, bridge, monkeypatch):
     monkeypatch.setattr(rpc, "CALL_SECONDS", 10 * PATIENCE)
     samples = loop.subscribe("imu")
@@ -205,6 +220,7 @@ def test_the_target_is_marked_once_and_again_in_a_simulator_that_comes_back(loop
         ({"cameras": [{"name": "roof"}]}, "no pictures from the camera 'roof'"),
         ({"cameras": [FRONT], **TARGET, "target": {"mesh": "Kite", "id": 1}}, "no mesh 'Kite'"),
         ({"cameras": [FRONT], **TARGET, "target": {"mesh": "Drone", "id": 2}}, "id 2 is not in"),
+        ({"cameras": [FRONT], **TARGET, "palette": "~no-one/rgbs.txt"}, "~no-one/rgbs.txt"),
         ({"cameras": [FRONT | {"exact_labels": False}], **TARGET}, "have to be exact"),
         ({"cameras": [FRONT], "target": TARGET["target"]}, "needs `palette`"),
         ({"cameras": [FRONT | {"fps": 3}]}, "cameras.0: no setting 'fps'; there are name, "),

@@ -258,3 +258,8 @@ def test_a_lockstep_replay_of_the_closed_loop_brakes_at_the_same_time(cluster, u
         host, lead = (thing.base for thing in TrafficUpdate.FromString(last.payload).update)
     assert host.velocity.x == lead.velocity.x == 0
     assert 1 < lead.position.x - host.position.x - 4.6 < 15
+
+
+def test_options_that_start_no_simulation_are_refused():
+    with pytest.raises(sensorloop.Error, match="start no simulation"):
+        Sumo(options=["--version"])

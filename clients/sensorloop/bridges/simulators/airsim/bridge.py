@@ -21,7 +21,7 @@ from sensorloop.channel import Channel
 from sensorloop.errors import Error, InvalidError
 
 # A sensor that had nothing new is asked again after this share of its period, then twice that.
-FIRST_RETRY = 1 / 8
+FIRST_RETRY, LAST_RETRY = 1 / 8, 1 / 2
 LIDAR_TYPE = 6
 
 Take = Callable[[], Sequence[Reading]]
@@ -36,9 +36,9 @@ class AirSim:
         host_and_port(address, "AirSim's address")
         self._address, self._rig, self._note = address, rig, note
         self._marker = Marker(rig.target, rig.palette) if rig.target and rig.palette else None
-        polled: list[tuple[float, Prepare]] = [
-            *((camera.rate_hz, partial(self._camera, camera)) for camera in rig.cameras),
-            *((lidar.rate_hz, partial(self._lidar, lidar)) for lidar in rig.lidars),
+        polled: list[tuple[float, bool, Prepare]] = [
+            *((camera.rate_hz, False, partial(self._camera, camera)) for camera in rig.cameras),
+            *((lidar.rate_hz, True, partial(self._lidar, lidar)) for lidar in rig.lidars),
         ]
         for sensor, name, dtype, method, convert in (
             (rig.imu, "imu", layouts.IMU, "getImuData", sensors.imu),
@@ -47,15 +47,17 @@ class AirSim:
             if sensor:
                 channel = Channel(name, "struct", name, rate_hz=sensor.rate_hz, dtype=dtype)
                 read = partial(self._simple, sensor, method, partial(convert, channel))
-                polled.append((sensor.rate_hz, read))
+                polled.append((sensor.rate_hz, True, read))
         self.streams: list[Stream] = [partial(self._poll, *each) for each in polled]
 
-    def _poll(self, rate_hz: float, prepare: Prepare, stop: threading.Event) -> Readings:
+    def _poll(
+        self, rate_hz: float, ticks: bool, prepare: Prepare, stop: threading.Event
+    ) -> Readings:
         try:
             with Rpc(self._address, stop) as rpc:
                 settings = _settings(rpc)
                 period = 1 / rate_hz / (settings.get("ClockSpeed") or 1)
-                yield from _paced(prepare(rpc, settings), period, stop)
+                yield from _paced(prepare(rpc, settings), period, ticks, stop)
         except Error:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -89,17 +91,22 @@ class AirSim:
         return take
 
 
-def _paced(take: Take, period: float, stop: threading.Event) -> Readings:
-    """Once a period, which falls in step with a sensor of that rate, and never in a burst."""
-    due, retry, last = time.monotonic(), FIRST_RETRY, None
-    while not stop.wait(due - time.monotonic()):
+def _paced(take: Take, period: float, ticks: bool, stop: threading.Event) -> Readings:
+    """Once a period, and never in a burst.
+
+    A sensor that `ticks` measures by itself. It is asked in the first half of its period: near the
+    end, the least delay would skip a measurement.
+    """
+    due, earliest, retry, last = time.monotonic(), 0.0, FIRST_RETRY, None
+    while not stop.wait(max(due, earliest) - time.monotonic()):
         asked, readings = time.monotonic(), take()
         # A sensor that has not measured yet has the time 0.
         yield from (reading for reading in readings if reading.time_ns)
-        if readings and readings[0].time_ns == last:
-            due, retry = asked + retry * period, min(2 * retry, 1)
+        if readings and (readings[0].time_ns == last or (ticks and last is None)):
+            due, retry = asked + retry * period, min(2 * retry, LAST_RETRY)
         else:
-            due, retry = max(due + period, asked + period / 2), FIRST_RETRY
+            due += period * (1 + max(asked - due, 0) // period)
+            earliest, retry = asked + period / 2, FIRST_RETRY
         last = readings[0].time_ns if readings else last
 
 

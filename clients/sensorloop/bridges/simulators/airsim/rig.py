@@ -1,5 +1,6 @@
 """Which of AirSim's sensors to publish, as a YAML file has it."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -133,6 +134,6 @@ def rig_of(fields: Mapping[str, Any], path: Path) -> Rig:
             first["msg"].removeprefix("Value error, "),
         )
         raise InvalidError(": ".join(filter(None, parts))) from None
-    return rig.model_copy(
-        update={"palette": rig.palette and path.parent / rig.palette.expanduser()}
-    )
+    # Path's own method raises for a user who does not exist.
+    palette = rig.palette and path.parent / os.path.expanduser(rig.palette)  # noqa: PTH111
+    return rig.model_copy(update={"palette": palette})

@@ -72,5 +72,7 @@ def _load(path: Path) -> Palette:
     try:
         with file_errors(path):
             return Palette(np.load(path))
-    except (ValueError, EOFError) as error:
+    except InvalidError as error:
         raise InvalidError(f"{path}: {error}") from None
+    except (ValueError, EOFError):
+        raise InvalidError(f"{path} is no NumPy array of colours") from None

@@ -40,3 +40,5 @@ def start(options: list[str]) -> None:
             os.dup2(stderr.fileno(), 2)
         said.seek(0)
         sys.stderr.write(said.read())
+    if not libsumo.simulation.isLoaded():
+        raise InvalidError("SUMO: these options start no simulation")
