@@ -29,6 +29,7 @@ def bridge(
     ):
         feed = Feed(loop, note, live=live)
         yield feed, stop_signal(), ready
+        feed.unlatch()
     _report(feed, as_json)
 
 

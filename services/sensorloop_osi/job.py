@@ -1,5 +1,6 @@
 """Sensing a channel on the bus."""
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sensorloop.channel import Calibration, Channel, checked_name
 from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.formats.osi_messages import (
     COMPLETE,
+    RUN,
     TRUTHS,
     MessageType,
     osi_channel,
@@ -31,14 +33,16 @@ VIEW_SUFFIX = "view"
 class Memory:
     """Keeps on disk what a simulator has said only once, for the job's next start."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, truth: Channel) -> None:
         self.path = folder / "static"
+        self._run = hashlib.sha256(truth.metadata.get(RUN, "").encode()).digest()
         self._saved: object = None
 
     def recall(self, worlds: WorldStream) -> None:
         # Without it the job is one that has joined late, and says what it lacks.
         with suppress(OSError, Error):
-            worlds.recall(self.path.read_bytes())
+            if (saved := self.path.read_bytes()).startswith(self._run):
+                worlds.recall(saved.removeprefix(self._run))
 
     def keep(self, worlds: WorldStream, first: bool) -> None:
         """A simulator that repeats everything in each frame causes one write only."""
@@ -47,7 +51,7 @@ class Memory:
             draft = self.path.with_suffix(".new")
             with file_errors(self.path):
                 self.path.parent.mkdir(exist_ok=True)
-                draft.write_bytes(worlds.remembered())
+                draft.write_bytes(self._run + worlds.remembered())
                 draft.replace(self.path)
             self._saved = content
 
@@ -116,7 +120,7 @@ def _output(truth: Channel, sensor: Sensor, suffix: str, message: MessageType) -
 
 def start(models: Finder, context: JobContext) -> Transform:
     job = context.job.sense
-    name, memory = checked_name(job.channel), Memory(context.own_folder)
+    name = checked_name(job.channel)
     outputs = [f"{name}/{sensor.name}" for sensor in Session(job.rig, job.views, models).sensors]
     outputs += [f"{output}/{VIEW_SUFFIX}" for output in outputs if job.views]
     return Transform(
@@ -124,7 +128,7 @@ def start(models: Finder, context: JobContext) -> Transform:
         inputs=[name],
         outputs=list(map(checked_name, outputs)),
         open_session=lambda truth: ChannelSession(
-            Session(job.rig, job.views, models), memory, truth
+            Session(job.rig, job.views, models), Memory(context.own_folder, truth), truth
         ),
         sparse=True,
     )

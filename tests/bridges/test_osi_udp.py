@@ -10,6 +10,7 @@ from osi3.osi_groundtruth_pb2 import GroundTruth
 from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_sensorview_pb2 import SensorView
 
+from sensorloop.bridges.simulators.feed import Feed
 from sensorloop.bridges.simulators.fragments import MAX_PAUSE_NS, Reassembly
 from sensorloop.bridges.simulators.osi_udp import Messages
 from sensorloop.formats.osi_messages import timestamp
@@ -40,8 +41,8 @@ def fragments(message, size):
     return [struct.pack("<iI", n, len(p)) + p for n, p in zip(counters, parts, strict=True)]
 
 
-def reassembled(timed):
-    reassembly = Reassembly()
+def reassembled(timed, lossy=False):
+    reassembly = Reassembly(lossy)
     done = [message for now, datagram in timed for message in reassembly.add(datagram, now)]
     return done + reassembly.settle(), reassembly.lost
 
@@ -88,6 +89,19 @@ def test_the_start_of_one_message_is_not_joined_to_the_end_of_another():
     assert reassembled(timed)[0] == [b"abc"]
 
 
+@pytest.mark.parametrize("period_ns", [4_000, 1_000_000, 20_000_000])
+@pytest.mark.parametrize("kept", [1, 2])
+def test_nor_is_it_for_a_fast_sender_on_a_network(period_ns, kept):
+    sent = [bytes([n] * 3) for n in range(6)]
+    timed = [
+        (n * period_ns + place * 1000, datagram)
+        for n, message in enumerate(sent)
+        for place, datagram in enumerate(fragments(message, 1))
+    ]
+    del timed[9 + kept : 12 + kept]
+    assert reassembled(timed, lossy=True)[0] == sent[:3] + sent[5:]
+
+
 def read(frames, **options):
     notes = []
     messages = Messages("truth", notes.append, **options)
@@ -101,6 +115,25 @@ def test_a_restart_forgets_the_old_road_and_a_repeating_sender_can_remove_one():
     truths = [GroundTruth.FromString(reading.payload) for reading in read(frames)[0]]
     assert [len(truth.lane) for truth in truths] == [1, 1, 0, 1, 1, 0]
     assert {truth.host_vehicle_id.value for truth in truths} == {7}
+
+
+def test_a_message_that_was_overtaken_is_no_restart():
+    frames = [frame(0, host_vehicle_id={"value": 7}, lane=[{"id": {"value": 1}}])]
+    readings = read(frames + [frame(number) for number in (1, 2, 1, 4, 3, 5)])[0]
+    assert [reading.time_ns // STEP_NS for reading in readings] == [0, 1, 2, 4, 5]
+    assert len(GroundTruth.FromString(readings[-1].payload).lane) == 1
+
+
+@pytest.mark.parametrize("host_id", [None, 7])
+@pytest.mark.parametrize(("frames", "lanes"), [(1, []), (2, [2])])
+def test_the_latch_has_nothing_of_an_earlier_scenario(loop, host_id, frames, lanes):
+    feed = Feed(loop, print, live=True)
+    first, second = ([frame(0, lane=[{"id": {"value": n}}]), frame(1)] for n in (1, 2))
+    for reading in read(first + second[:frames], as_sent=True, host_id=host_id)[0]:
+        feed.publish(reading)
+    (latched,) = take(loop.subscribe("truth/static"), 1)
+    feed.unlatch()
+    assert [lane.id.value for lane in GroundTruth.FromString(latched.payload).lane] == lanes
 
 
 def test_frames_can_stay_as_they_were_sent(esmini):
@@ -184,6 +217,34 @@ def test_the_osi_service_can_join_late_and_keeps_nothing_of_an_earlier_scenario(
         assert [len(data.stationary_object) for data in seen] == [1, 0]
         process.terminate()
         assert process.wait() == 0
+
+
+@pytest.mark.slow
+def test_the_osi_service_keeps_nothing_of_an_earlier_scenario_as_sent(cluster):
+    host = {"host_vehicle_id": {"value": 7}}
+    cluster.jobs.create(
+        {"name": "s", "sense": {"channel": "truth", "rig": {"sensors": [{"name": "s"}]}}}
+    )
+    sensed, seen = cluster.subscribe("truth/s"), []
+    frames = frame(0, **host, stationary_object=[standing(20, 5)]), frame(1), frame(0, **host)
+    with bridge(cluster, "--as-sent", "--reconnect", "inf") as (process, send):
+        for data in frames:
+            send(data)
+            seen += [SensorData.FromString(sample.payload) for sample in take(sensed, 1)]
+        process.terminate()
+    assert [len(data.stationary_object) for data in seen] == [1, 1, 0]
+
+
+@pytest.mark.slow
+def test_the_latched_road_goes_with_the_bridge(loop):
+    latch = loop.subscribe("road/static")
+    with bridge(loop, "--as-sent", "--channel", "road") as (process, send):
+        send(frame(0, lane=[{"id": {"value": 1}}]))
+        send(frame(1))
+        take(latch, 1)
+        process.terminate()
+        assert process.wait() == 0
+    assert not loop.subscribe("road/static").wait(0.2)
 
 
 @pytest.mark.slow

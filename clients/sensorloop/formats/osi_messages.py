@@ -30,6 +30,8 @@ JITTER_NS = 1000
 """Simulators' timestamps are off by a nanosecond or so. Times this close count as the same."""
 COMPLETE = {"static_content": "in every frame"}
 """The metadata of a channel whose frames need nothing from earlier ones."""
+RUN = "simulation_run"
+"""A key in a channel's metadata. Static content holds only while its value stays the same."""
 
 MessageType = Any
 """One of the classes in TYPES."""

@@ -68,6 +68,11 @@ class Feed:
         """For what is no measurement, and can happen several times at one instant."""
         self._track(event.channel).publish(event, once=False)
 
+    def unlatch(self) -> None:
+        """What a simulator has latched would else be taken for the next one's."""
+        for track in self._tracks.values():
+            track.unlatch()
+
     def _track(self, channel: Channel) -> "_Track":
         if channel.name not in self._tracks:
             self._tracks[channel.name] = _Track(self)
@@ -97,10 +102,15 @@ class _Track:
         self._channel, self._placeholder = channel, PLACEHOLDER.items() <= channel.metadata.items()
         return self._publisher
 
+    def unlatch(self) -> None:
+        if (publisher := self._publisher) and publisher.channel.latched:
+            self._publisher = None
+            publisher.close(unlatch=True)
+
     def publish(self, reading: Reading, once: bool) -> bool:
         channel, time_ns, payload, exposure_ns, valid, keyframe, missed = reading
         tally, publisher, last_ns = self.tally, self._publisher, self._last_ns
-        if once and time_ns == last_ns:
+        if once and time_ns == last_ns and not channel.latched:
             tally.repeats += 1
             return False
         if last_ns is not None and time_ns < last_ns:

@@ -5,11 +5,17 @@ message a fragment is of, so only fragments in order and close in time are joine
 """
 
 import struct
+from collections import deque
+from itertools import pairwise
+from statistics import median
 
 MAX_MESSAGE_BYTES = 64 << 20
 # A message leaves in one burst. After a longer pause the fragments may be another's, whose start
 # was lost. The first message has more time: it alone has the static content.
 MAX_PAUSE_NS, FIRST_PAUSE_NS = 25_000_000, 1_000_000_000
+# From a fragment to the next one's place in the next message, a whole period passes. A pause of
+# this share of one may be that, however fast the sender is.
+PERIOD_SHARE = 0.75
 
 _HEADER = struct.Struct("<iI")
 
@@ -17,12 +23,16 @@ _HEADER = struct.Struct("<iI")
 class Reassembly:
     """For one sender. A datagram without the header is a whole message."""
 
-    def __init__(self) -> None:
+    def __init__(self, lossy: bool = False) -> None:
+        self.lossy = lossy
+        """Whether the way here can lose datagrams unannounced. On loopback the kernel tells."""
         self.lost = 0
         """Messages of which only a part came, and about as many as the kernel dropped whole."""
         self._parts: list[bytes] = []
         self._before: list[bytes] = []
         self._size = self._heard_ns = 0
+        self._starts_ns: deque[int] = deque(maxlen=8)
+        self._pause_ns: float = MAX_PAUSE_NS
         self._skipped = 0
         """The counter of the last fragment, while the rest of a broken message goes by."""
         self.in_doubt = False
@@ -38,7 +48,7 @@ class Reassembly:
         stale = self._before[number - 1 : number] == [data]
         if stale and (number == 1 or number != len(parts) + 1):
             return []
-        late = now_ns - self._heard_ns > (MAX_PAUSE_NS if self._before else FIRST_PAUSE_NS)
+        late = now_ns - self._heard_ns > (self._pause_ns if self._before else FIRST_PAUSE_NS)
         self._heard_ns = now_ns
         if (
             1 < number == len(parts)
@@ -52,6 +62,7 @@ class Reassembly:
         if number == 1:
             self.discard()
             self._skipped = 0
+            self._note_start(now_ns)
         elif late or number != len(self._parts) + 1 or self._size + size > MAX_MESSAGE_BYTES:
             self._skip(counter)
             return done
@@ -73,6 +84,12 @@ class Reassembly:
         if self._parts and not self.in_doubt:
             self.lost += 1
             self._skipped, self._parts, self._size = len(self._parts), [], 0
+
+    def _note_start(self, now_ns: int) -> None:
+        self._starts_ns.append(now_ns)
+        if self.lossy and len(self._starts_ns) > 1:
+            period = median(after - before for before, after in pairwise(self._starts_ns))
+            self._pause_ns = min(PERIOD_SHARE * period, MAX_PAUSE_NS)
 
     def _skip(self, counter: int) -> None:
         self.discard()

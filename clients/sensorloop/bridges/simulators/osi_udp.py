@@ -1,9 +1,11 @@
 """esmini, and any other sender of OSI over UDP."""
 
+import ipaddress
 import select
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -19,12 +21,21 @@ from sensorloop.bridges.udp import SO_RXQ_OVFL, SO_TIMESTAMPNS, stamps_in
 from sensorloop.channel import Channel, checked_name
 from sensorloop.errors import InvalidError
 from sensorloop.formats import osi_messages
-from sensorloop.formats.osi_messages import COMPLETE, TRUTHS, MessageType, nanoseconds, osi_channel
+from sensorloop.formats.osi_messages import (
+    COMPLETE,
+    RUN,
+    TRUTHS,
+    MessageType,
+    nanoseconds,
+    osi_channel,
+)
 
 # So long a sender may be silent before it counts as gone, and another is listened to.
 SILENCE_SECONDS = 1.0
 DOUBT_SECONDS = 0.002
 MAX_TIME_NS = 1 << 62
+# A message from within the run that is up to so old has been overtaken, and is no new start.
+MAX_OVERTAKEN_NS = 1_000_000_000
 _CHANGING = frozenset(("timestamp", "moving_object", "occupant"))
 
 
@@ -74,7 +85,7 @@ class Messages:
         self._channel: Channel | None = None
         self._latch = osi_channel(f"{name}/static", GroundTruth, latched=True)
         self._static, self._latched = StaticContent(host_id), b""
-        self._last_ns: int | None = None
+        self._first_ns = self._last_ns = 0
         self._complained = False
 
     def read(self, data: bytes) -> list[Reading]:
@@ -85,32 +96,33 @@ class Messages:
                 self.note(f"{error}; such messages are left out")
             self._complained, self.missed = True, self.missed + 1
             return []
-        self._channel = self._channel or osi_channel(
-            self._name,
-            self._kind,
-            rate_hz=self._rate_hz,
-            metadata={} if self._as_sent else COMPLETE,
-        )
         time_ns, last_ns, readings = nanoseconds(message.timestamp), self._last_ns, []
-        if time_ns == last_ns:
+        if self._channel and time_ns == last_ns:
             return [Reading(self._channel, time_ns, data)]
-        if last_ns is not None and time_ns < last_ns:
-            self._static, last_ns = StaticContent(self._host_id), None
+        if max(self._first_ns, last_ns - MAX_OVERTAKEN_NS) < time_ns < last_ns:
+            return []
+        starts = not self._channel or time_ns < last_ns
+        if starts or not self._channel:
+            self._static, self._first_ns = StaticContent(self._host_id), time_ns
+            metadata = {RUN: uuid.uuid4().hex} if self._as_sent else COMPLETE
+            self._channel = osi_channel(
+                self._name, self._kind, rate_hz=self._rate_hz, metadata=metadata
+            )
         if self._kind in TRUTHS:
             viewed = self._kind is SensorView
             static = self._static.missing_from(message.global_ground_truth if viewed else message)
-            if last_ns is None and not (viewed or static or message.HasField("host_vehicle_id")):
+            if starts and not (viewed or static or message.HasField("host_vehicle_id")):
                 self.note(
                     "the first frame names no host. esmini sends that and the road only once: "
                     "start the bridge before it, or give --host-id"
                 )
             if not self._as_sent:
                 data += _in_a_view(static) if viewed and static else static
-            elif static and static != self._latched:
+            elif (static or starts) and static != self._latched:
                 self._latched = static
                 readings.append(Reading(self._latch, time_ns, static))
         missed, self.missed, self._last_ns = self.missed, 0, time_ns
-        if self._rate_hz and last_ns is not None:
+        if self._rate_hz and not starts:
             missed = max(round((time_ns - last_ns) * self._rate_hz / 1e9) - 1, 0)
         return [*readings, Reading(self._channel, time_ns, data, missed=missed)]
 
@@ -170,7 +182,7 @@ class OsiOverUdp:
             if select.select([self._socket], [], [], wait)[0]:
                 return []
             if not reassembly.in_doubt and self._heard_at and self._is_silent():
-                self._reassembly = Reassembly()
+                self._reassembly = Reassembly(reassembly.lossy)
                 raise Gone(f"nothing has come from {self._sender}") from None
             return reassembly.settle()
         if sender != self._sender and self._heard_at and not self._is_silent():
@@ -180,6 +192,8 @@ class OsiOverUdp:
             reassembly.discard((drops - self._drops) % (1 << 32))
         if drops and not self._drops:
             self._messages.note("the kernel drops datagrams: raise the sysctl net.core.rmem_max")
+        if sender != self._sender:
+            reassembly.lossy = not ipaddress.ip_address(sender).is_loopback
         self._drops, self._sender = drops, sender
         return reassembly.add(datagram, received_ns)
 
