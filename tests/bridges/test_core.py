@@ -156,3 +156,19 @@ def test_the_adapter_in_the_manual_runs(loop, monkeypatch, tmp_path):
     runpy.run_path(str(tmp_path / "adapter.py"))
     heights = [float(s.array()["height"][0]) for s in take(samples, 100)]
     assert heights[0] == 10 > 5.2 > heights[-1] > 5
+
+
+def test_a_subscription_does_not_end_when_the_simulation_starts_again(loop, feed):
+    samples, channel, times = loop.subscribe("again"), Channel("again", "raw"), []
+    feed.publish(Reading(channel, 100, b"x"))
+
+    def restart():
+        for time_ns in reversed(range(100)):
+            feed.publish(Reading(channel, time_ns, b"x"))
+
+    (thread := threading.Thread(target=restart)).start()
+    while len(times) < 101 and not samples.ended:
+        if samples.wait(0):
+            times.append(next(samples).time_ns)
+    thread.join()
+    assert times == list(reversed(range(101)))

@@ -93,11 +93,9 @@ class _Track:
         self._last_ns: int | None = None
 
     def open(self, channel: Channel) -> Publisher:
-        if old := self._publisher:
-            self._publisher = None
-            old.close()
+        old, self._publisher = self._publisher, None
         self._publisher = self._feed.loop.publisher(
-            channel, live=self._feed.live, clock="simulation", simulated=True
+            channel, live=self._feed.live, replacing=old, clock="simulation", simulated=True
         )
         self._channel, self._placeholder = channel, PLACEHOLDER.items() <= channel.metadata.items()
         return self._publisher
