@@ -11,7 +11,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[devices,docker,formats,sumo,airsim,metadrive,dev,bench]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[batch,devices,docker,formats,sumo,airsim,metadrive,dev,bench]'
 	# Its pins clash with ours, and the module that decodes packets needs none of them.
 	$(BIN)/pip install --quiet --no-deps ouster-sdk==1.0.1
 	# It asks for opencv-python, which would overwrite the headless OpenCV, and takes only Python 3.11.

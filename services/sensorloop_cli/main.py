@@ -9,13 +9,16 @@ from typer import Option
 
 import sensorloop
 from sensorloop_cli.commands import (
+    batch,
     bridges,
+    check,
     cluster,
     live,
     media,
     osi,
     preprocess,
     probe,
+    queries,
     recorder,
     replay,
 )
@@ -27,7 +30,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in cluster, live, bridges, recorder, replay, probe, media, preprocess, osi:
+SERVING = cluster, live, bridges, recorder, replay
+JUDGING = check, queries, probe
+for group in *SERVING, *JUDGING, media, preprocess, osi, batch:
     app.add_typer(group.app)
 
 

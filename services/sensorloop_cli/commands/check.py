@@ -1,0 +1,5 @@
+"""The command that tests an algorithm against a drive."""
+
+import typer
+
+app = typer.Typer()

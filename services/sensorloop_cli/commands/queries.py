@@ -1,0 +1,5 @@
+"""The commands that search and compare recordings."""
+
+import typer
+
+app = typer.Typer()
