@@ -10,6 +10,9 @@ from sensorloop.errors import InvalidError
 
 Floats = NDArray[np.float64]
 
+OPTICAL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+"""Within a camera's frame, the one that looks along z, with x to the right and y down."""
+
 _CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 _NED_TO_ENU = np.array([[0.0, 1, 0], [1, 0, 0], [0, 0, -1]])
 _FRD_TO_FLU = np.diag([1.0, -1, -1])
@@ -92,6 +95,10 @@ class Pose(NamedTuple):
     def then(self, child: "Pose") -> "Pose":
         """The pose, in this one's parent, of a frame that is given in this one."""
         return Pose(self.position + self.rotation @ child.position, self.rotation @ child.rotation)
+
+    def seen_from(self, other: "Pose") -> "Pose":
+        """This frame within another that has the same parent."""
+        return Pose(other.to_local(self.position), other.rotation.T @ self.rotation)
 
     def to_local(self, points: Floats) -> Floats:
         return (points - self.position) @ self.rotation

@@ -1,6 +1,1 @@
-"""Samples as the messages that Foxglove and Lichtblick display, for `view` and for MCAP files."""
-
-from sensorloop.extras import extra
-
-with extra("view", "showing samples in Foxglove's types"):
-    import foxglove  # noqa: F401
+"""Samples for people to look at: as Foxglove's messages, or drawn over a camera's frames."""

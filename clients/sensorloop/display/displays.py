@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from sensorloop.channel import Channel
-from sensorloop.display import pictures, records, space
 from sensorloop.display.topic import Display, Shown, Topic, as_recorded
 from sensorloop.encodings import PICTURES
 from sensorloop.errors import InvalidError
@@ -46,6 +45,9 @@ def display_of(channel: Channel) -> Display:
 
 def displays_of(channel: Channel) -> Iterator[Display]:
     """The channel's own name goes to the first, if that shows its samples as they are."""
+    # They import Foxglove's library, whose absence `topic` has explained by now.
+    from sensorloop.display import pictures, records, space
+
     name, schema = channel.name, channel.schema.name if channel.schema else ""
     if topic := as_recorded(channel):
         yield Recorded(topic)

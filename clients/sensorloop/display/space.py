@@ -13,15 +13,13 @@ from sensorloop.channel import Channel
 from sensorloop.display.topic import Display, Shown, foxglove_topic, stamp
 from sensorloop.encodings import PICTURES
 from sensorloop.errors import DecodeError
-from sensorloop.geometry import Floats, angles_of, rotation_of
+from sensorloop.geometry import OPTICAL, Floats, angles_of, rotation_of
 from sensorloop.lidar.sweeps import Sweeper
 from sensorloop.sample import Sample
 
 VEHICLE = "vehicle"
 """The name of the vehicle's frame. A sensor's frame has its channel's name."""
 
-# A viewer's camera looks along z, with x to the right and y down.
-_OPTICAL = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 _TYPES = {
     name: getattr(messages.PackedElementFieldNumericType, name.capitalize())
     for name in ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
@@ -87,7 +85,7 @@ class Mounting(Display):
         self.topics = [foxglove_topic(f"{channel.name}/mounting", FrameTransform)]
         position, degrees = (part or (0, 0, 0) for part in channel.calibration[:2])
         rotation = rotation_of(np.radians(degrees))
-        angles = angles_of(rotation @ _OPTICAL if channel.encoding in PICTURES else rotation)
+        angles = angles_of(rotation @ OPTICAL if channel.encoding in PICTURES else rotation)
         self._place = vector(position), quaternions(angles[None])[0]
         self._sent_ns: int | None = None
 

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from foxglove import messages
-
 from sensorloop.channel import Channel, Schema
+from sensorloop.extras import extra
 from sensorloop.sample import Sample
+
+with extra("view", "showing samples in Foxglove's types"):
+    from foxglove import messages
 
 MESSAGE_ENCODINGS = {
     "cdr": "ros2msg",

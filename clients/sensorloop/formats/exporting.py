@@ -41,24 +41,28 @@ def export(
     overwrite: bool = False,
     rate_hz: float | None = None,
     extra_topics: bool | None = None,
+    overlay: str | Iterable[str] = (),
     progress: Callable[[float], None] = lambda _: None,
 ) -> Report:
     """Writes the channels that match, or all, in the format that `out` ends in.
 
-    `rate_hz` is the tick of an MP4. `extra_topics` are those with decoded content for viewers, in
-    MCAP and ROS 2. `progress` is told each number of payload bytes that is done. A failure leaves
-    no output.
+    `rate_hz` is the tick of an MP4, and `overlay` the channels to draw over its frames.
+    `extra_topics` are those with decoded content for viewers, in MCAP and ROS 2. `progress` is told
+    each number of payload bytes that is done. A failure leaves no output.
     """
     if not isinstance(recording, Recording):
         recording = Recording(recording)
     out, patterns = as_path(out), as_patterns([channels])
     check_rate(rate_hz)
-    outflow = Outflow(recording, patterns, progress, rate_hz, extra_topics)
+    drawn = as_patterns([overlay]) if overlay else []
+    outflow = Outflow(recording, patterns, progress, rate_hz, extra_topics, drawn)
     for pattern in patterns:
         if pattern != "*" and not recording.select(pattern).spans:
             has = ", ".join(recording.channels)
             raise NotFoundError(f"{recording.path} has no channel {pattern}; it has {has:.400}")
     format, is_folder = _format(out, format.lower(), outflow)
+    if drawn and format != "mp4":
+        raise InvalidError(f"an overlay is for MP4, not {format}")
     if not is_folder and format != "png":
         refuse_to_overwrite(out, overwrite)
     module, function = FORMATS[format][1].split(".")

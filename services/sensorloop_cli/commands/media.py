@@ -102,6 +102,10 @@ def export(
     fps: Annotated[
         float | None, Option(help="The tick of an MP4. Default: that of the fastest camera.")
     ] = None,
+    overlay: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Points and OSI objects to draw over an MP4; '*' for all."),
+    ] = None,
     extra_topics: Annotated[
         bool | None,
         Option(help="Add decoded points, signals and scenes for viewers. Default: not for topics."),
@@ -119,4 +123,6 @@ def export(
     from sensorloop_cli.converting import export
 
     options = {"format": format_, "rate_hz": fps, "extra_topics": extra_topics, "overwrite": force}
-    export(recordings.find(rec, address), out, channel or [], json, **options)
+    export(
+        recordings.find(rec, address), out, channel or [], json, overlay=overlay or (), **options
+    )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sensorloop import Channel, Recording
 from sensorloop.channel import as_patterns, matches
+from sensorloop.display.overlay.placement import camera_info_of
 from sensorloop.encodings import BAYER
 from sensorloop.errors import DecodeError, InvalidError, NotFoundError
 from sensorloop.formats.footage import Footage
@@ -133,14 +134,10 @@ class RecordingSource:
         return _or_undistort(plan, camera)
 
     def _camera_info(self, camera: str) -> Lens | None:
-        """It is beside an image's topic, or beside its parent: X/image_raw/compressed."""
-        parents = camera.rpartition("/")[0], camera.rpartition("/")[0].rpartition("/")[0]
-        names = {summary.channel.name for summary in self._all if summary.channel.schema}
-        for parent in parents:
-            for name in {f"{parent}/camera_info", f"{parent}/camera_info".lstrip("/")} & names:
-                calibration, *size = calibration_in(next(self._recording.samples(name)).message())
-                return Lens.of(name, calibration, (size[0], size[1]))
-        return None
+        if not (info := camera_info_of(self._recording, camera)):
+            return None
+        calibration, width, height = calibration_in(info.message())
+        return Lens.of(info.channel, calibration, (width, height))
 
 
 def _or_undistort(plan: Plan, camera: Channel) -> Plan:

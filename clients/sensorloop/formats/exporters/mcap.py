@@ -87,8 +87,8 @@ class _Plan:
             self._choose_displays(channel, False)
 
     def _choose_displays(self, channel: Channel, extra: bool) -> None:
-        from sensorloop.display import space
         from sensorloop.display.displays import Recorded, displays_of
+        from sensorloop.display.space import Cloud
 
         for display in displays_of(channel):
             first = display.topics[0] if display.topics else None
@@ -96,9 +96,7 @@ class _Plan:
             if isinstance(display, Recorded):
                 # With the definitions, where the recording has only the type's name.
                 self._own = topic_of(Channel.of(self.channel, schema=first and first.schema))
-            elif (
-                first and first.name == channel.name and (whole or isinstance(display, space.Cloud))
-            ):
+            elif first and first.name == channel.name and (whole or isinstance(display, Cloud)):
                 self._own = None
                 self.displays.append(display)
             elif extra:

@@ -1,7 +1,7 @@
 """Several cameras side by side, on one tick."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,11 +9,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.encodings import BAYER
 from sensorloop.errors import DecodeError
 from sensorloop.formats.exporters.outflow import Outflow
+from sensorloop.formats.exporters.pictures import as_bgr8, colours_of
 from sensorloop.formats.footage import DEFAULT_RATE_HZ
-from sensorloop.media.color import mosaic_to_bgr
 from sensorloop.sample import Sample
 
 MAX_WIDTH, MAX_HEIGHT = 3840, 2160
@@ -23,18 +22,13 @@ MAX_PAUSE_NS = 10 * 10**9
 _FRAMES_TO_TELL = 50
 
 
-def colours_of(sample: Sample) -> NDArray[Any]:
-    """As BGR or grey, at its own depth."""
-    native = sample.native()
-    pixels = native.array()
-    return mosaic_to_bgr(native.info, pixels) if native.info.plain_format in BAYER else pixels
-
-
 class Mosaic:
     """At each tick a camera shows its last frame that is nearer to that tick than to the next."""
 
-    def __init__(self, outflow: Outflow, names: Sequence[str]) -> None:
-        self._outflow, self._names = outflow, names
+    def __init__(
+        self, outflow: Outflow, names: Sequence[str], picture_of: Callable[[Sample], NDArray[Any]]
+    ) -> None:
+        self._outflow, self._names, self._picture_of = outflow, names, picture_of
         sizes, rates = zip(*map(self._survey, names), strict=True)
         self.rate_hz = outflow.rate_hz or min(max(rates) or DEFAULT_RATE_HZ, MAX_RATE_HZ)
         self._columns = math.ceil(math.sqrt(len(names)))
@@ -58,7 +52,7 @@ class Mosaic:
             for tick in range(tick, due):  # noqa: B020
                 yield round(tick * period), self._painted(newest)
             tick = due
-            if sample.channel in newest:
+            if newest.pop(sample.channel, None):
                 self._outflow.skip(sample.channel, "frames between two ticks")
             newest[sample.channel] = sample
         if newest:
@@ -80,12 +74,13 @@ class Mosaic:
         return size or (2, 2), self._outflow.totals[name].channel.rate_hz or measured
 
     def _painted(self, newest: dict[str, Sample]) -> NDArray[np.uint8]:
-        while newest:
-            name, sample = newest.popitem()
+        """Takes the frames out, in the order of their times."""
+        for name, sample in newest.items():
             try:
-                self._paint(name, _as_bgr8(colours_of(sample)))
+                self._paint(name, as_bgr8(self._picture_of(sample)))
             except DecodeError:
                 self._outflow.skip(name)
+        newest.clear()
         return self._canvas
 
     def _paint(self, name: str, picture: NDArray[np.uint8]) -> None:
@@ -100,12 +95,3 @@ class Mosaic:
         if picture.shape != tile.shape:
             tile[:] = 0
         tile[top:, left:][: picture.shape[0], : picture.shape[1]] = picture
-
-
-def _as_bgr8(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    """Depth and the like are stretched over the grey scale, frame by frame."""
-    if pixels.dtype != np.uint8:
-        finite = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-        pixels = (255 * (finite - finite.min()) / (np.ptp(finite) or 1)).astype(np.uint8)
-    pixels = np.atleast_3d(pixels)
-    return pixels[..., :3] if pixels.shape[2] >= 3 else np.repeat(pixels[..., :1], 3, 2)

@@ -1,6 +1,6 @@
 """MP4: one camera at its own times, or a mosaic."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,15 @@ import av
 import cv2
 from numpy.typing import NDArray
 
-from sensorloop.channel import Channel
+from sensorloop.channel import Channel, matches
+from sensorloop.display.overlay import Overlay
 from sensorloop.encodings import VIDEO
-from sensorloop.errors import DecodeError, InvalidError
-from sensorloop.formats.exporters.mosaic import Mosaic, colours_of
+from sensorloop.errors import DecodeError, InvalidError, NotFoundError
+from sensorloop.formats.exporters.mosaic import Mosaic
 from sensorloop.formats.exporters.outflow import Outflow
-from sensorloop.formats.exporters.pictures import is_camera
+from sensorloop.formats.exporters.pictures import colours_of, is_camera
 from sensorloop.formats.mp4 import Packet, write_mp4
-from sensorloop.sample import Flag
+from sensorloop.sample import Flag, Sample
 
 # Hard to tell from the original.
 QP = 18
@@ -30,17 +31,48 @@ def write(outflow: Outflow, path: Path) -> None:
     names = outflow.keep(
         lambda channel: is_camera(channel) and totals[channel.name].count, "pictures"
     )
-    channel = outflow.channels[0]
+    channel, overlay = outflow.channels[0], _overlay(outflow)
+    picture_of = overlay.picture if overlay else colours_of
     if len(names) > 1 or outflow.rate_hz:
-        mosaic = Mosaic(outflow, names)
+        mosaic = Mosaic(outflow, names, picture_of)
         packets = _encoded(mosaic, "the mosaic", mosaic.rate_hz)
         outflow.report.notes.append(f"at {mosaic.rate_hz:g} Hz, row by row: {', '.join(names)}")
-    elif all(each.encoding in VIDEO for each in outflow.channels):
+    elif not overlay and all(each.encoding in VIDEO for each in outflow.channels):
         packets = _as_they_are(outflow)
     else:
-        packets = _encoded(_pictures(outflow), channel.name, channel.rate_hz)
+        packets = _encoded(_pictures(outflow, picture_of), channel.name, channel.rate_hz)
     if not write_mp4(path, packets) or not outflow.report.samples:
         raise DecodeError(f"{', '.join(names)} has no picture that can be decoded")
+    if overlay:
+        _explain(outflow, overlay)
+
+
+def _overlay(outflow: Outflow) -> Overlay | None:
+    if not outflow.overlay:
+        return None
+    overlay = Overlay(outflow.recording, outflow.overlay)
+    for pattern in outflow.overlay:
+        if not any(matches(name, [pattern]) for name in overlay.legend):
+            raise NotFoundError(
+                f"{outflow.recording.path} has no points or OSI objects in {pattern}"
+                + "; ground truth has to be named" * (pattern == "*")
+            )
+    return overlay
+
+
+def _explain(outflow: Outflow, overlay: Overlay) -> None:
+    unseen = dict.fromkeys(overlay.legend, "nothing was measured near a frame's time")
+    omitted = overlay.omitted | {
+        name: overlay.omitted.get(name, cause)
+        for name, cause in unseen.items()
+        if name not in overlay.drawn
+    }
+    causes = [f"{name}: {cause}" for name, cause in omitted.items()]
+    if not overlay.drawn:
+        raise InvalidError(f"nothing can be drawn: {causes[0]}")
+    drawn = (f"{name} ({look})" for name, look in overlay.legend.items() if name in overlay.drawn)
+    outflow.report.notes += [f"drawn: {', '.join(drawn)}"]
+    outflow.report.notes += [f"left out of the overlay: {cause}" for cause in causes]
 
 
 def _as_they_are(outflow: Outflow) -> Iterator[Packet]:
@@ -54,10 +86,12 @@ def _as_they_are(outflow: Outflow) -> Iterator[Packet]:
             outflow.skip(sample.channel)
 
 
-def _pictures(outflow: Outflow) -> Iterator[tuple[int, NDArray[Any]]]:
+def _pictures(
+    outflow: Outflow, picture_of: Callable[[Sample], NDArray[Any]]
+) -> Iterator[tuple[int, NDArray[Any]]]:
     for time_ns, sample in outflow.samples():
         try:
-            picture = colours_of(sample)
+            picture = picture_of(sample)
         except DecodeError:
             outflow.skip(sample.channel)
             continue

@@ -31,9 +31,10 @@ class Outflow:
         progress: Callable[[float], None],
         rate_hz: float | None,
         extra_topics: bool | None,
+        overlay: Sequence[str] = (),
     ) -> None:
         self.recording, self.report = recording, Report()
-        self.rate_hz, self.extra_topics = rate_hz, extra_topics
+        self.rate_hz, self.extra_topics, self.overlay = rate_hz, extra_topics, overlay
         # Equal descriptions are one object here, so that exporters can tell them by identity.
         self._described = {c: recording.described(c) for c in recording.select(patterns).spans}
         self.channels = list(self._described.values())
