@@ -7,11 +7,22 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numba.extending
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Fused multiply-add and reciprocals are allowed. NaN and infinity keep their meaning.
 _ARITHMETIC = {"contract", "arcp"}
+
+
+class _Cache(FunctionCache):
+    """Numba's own first imports all that compiling needs, which takes 0.3 s. Loading needs none."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -23,10 +34,10 @@ def kernel(function: F, **options: Any) -> F:
     # Numba notices changes to the kernel's own file only, and names what it keeps after the kernel.
     sources = b"".join(Path(name).read_bytes() for name in sorted(_files(function, set())))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-    compiler = numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath=_ARITHMETIC, **options
-    )
-    return cast(F, compiler(function))
+    compiler = numba.njit(nogil=True, error_model="numpy", fastmath=_ARITHMETIC, **options)
+    compiled: Any = compiler(function)
+    compiled._cache = _Cache(function)
+    return cast(F, compiled)
 
 
 def inlined(function: F) -> F:
