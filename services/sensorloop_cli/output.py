@@ -3,8 +3,10 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from rich.cells import cell_len
 from rich.console import Console
 
 if TYPE_CHECKING:
@@ -14,8 +16,14 @@ if TYPE_CHECKING:
     from sensorloop.v1.encoder_pb2 import Backend
 
 
+# Rich takes a millisecond to lay out a row.
+MOST_FOLDED_ROWS = 200
+
+
 def printable(text: str) -> str:
     """`text` on one line, with escapes for what would steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -39,10 +47,19 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = 10_000
-    console.print(table(headers, rows))
+    """On a terminal, a short table is folded to the width. Any other has a line for each row."""
+    console, rows = Console(), list(rows)
+    if console.is_terminal and len(rows) <= MOST_FOLDED_ROWS:
+        console.print(table(headers, rows))
+        return
+    columns = []
+    for header, *cells in zip_longest(headers, *rows, fillvalue=""):
+        texts = [header.lstrip(">"), *(printable(str(cell)) for cell in cells)]
+        lengths = list(map(cell_len, texts))
+        width, right = max(lengths), header.startswith(">")
+        gaps = (" " * (width - length) for length in lengths)
+        columns.append([g + t if right else t + g for t, g in zip(texts, gaps, strict=True)])
+    print("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
 def describe(channel: "Channel") -> dict[str, Any]:
