@@ -1,0 +1,266 @@
+"""Whether paired samples hold the same. Only those whose bytes differ are decoded."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensorloop.batch import EXPOSURE, FLAGS, SEQUENCE, SIZE, Batch
+from sensorloop.channel import Channel
+from sensorloop.encodings import PICTURES
+from sensorloop.errors import DecodeError
+from sensorloop.layouts import holds_frames
+from sensorloop.messages.plain import MAX_DEPTH, plain
+from sensorloop.query.fields import Mask
+from sensorloop.query.sources import payloads_of
+from sensorloop.query.tolerances import IGNORED, Tolerances
+from sensorloop.sample import Flag, Sample
+
+# Up to so many numbers of an array can each have a tolerance of their own.
+MOST_NAMED_ITEMS = 64
+SHOWN_ITEMS = 16
+STEP_BYTES = 1 << 18
+ABSENT = "absent"
+_STAMPS = {"sequence": (SEQUENCE, -1), "exposure_ns": (EXPOSURE, -1), "invalid": (FLAGS, 2)}
+assert _STAMPS["invalid"][1] == Flag.INVALID
+
+
+class Unequal(NamedTuple):
+    field: str
+    a: Any
+    b: Any
+
+
+@lru_cache(maxsize=256)
+def alike(a: Channel, b: Channel) -> bool:
+    """Whether the same bytes mean the same in both."""
+    meaning = ["encoding", "byte_order", "dtype", "tensor", "width", "height", "stride"]
+    meaning += ["pixel_format", "color_matrix", "color_range", "palette"]
+    if a.dtype is None and a.encoding != "json" and a.schema and b.schema:
+        a, b = (replace(c, schema=c.schema and c.schema._replace(data=b"")) for c in (a, b))
+        meaning.append("schema")
+    return all(getattr(a, name) == getattr(b, name) for name in meaning)
+
+
+def other_bytes(a: Batch, b: Batch) -> Mask:
+    sizes = a.rows[:, SIZE]
+    if not alike(a.channel, b.channel):
+        return np.ones(len(sizes), bool)
+    unequal: Mask = sizes != b.rows[:, SIZE]
+    if sizes.mean() > 4096:
+        pairs = zip(payloads_of(a), payloads_of(b), strict=True)
+        return np.array([len(x) != len(y) or not _same(x, y) for x, y in pairs])
+    if unequal.any():
+        a, b, sizes = a.take(~unequal), b.take(~unequal), sizes[~unequal]
+    first, second = a.payloads(), b.payloads()
+    if not _same(first, second):
+        bytewise = np.frombuffer(first, np.uint8) != np.frombuffer(second, np.uint8)
+        rows = np.flatnonzero(~unequal)[sizes > 0]
+        unequal[rows] = np.logical_or.reduceat(bytewise, (np.cumsum(sizes) - sizes)[sizes > 0])
+    return unequal
+
+
+def _same(a: memoryview, b: memoryview) -> bool:
+    x, y = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
+    steps = range(0, len(x), STEP_BYTES)
+    return all((x[at : at + STEP_BYTES] == y[at : at + STEP_BYTES]).all() for at in steps)
+
+
+class Judge:
+    """Of one channel."""
+
+    def __init__(self, name: str, tolerances: Tolerances) -> None:
+        self._name, self._tolerances = name, tolerances
+
+    def stamps(self, a: Batch, b: Batch) -> Iterator[tuple[Mask, Unequal]]:
+        """For each that differs anywhere: where, and how in the first such sample."""
+        for name, (column, bits) in _STAMPS.items():
+            x, y = a.rows[:, column], b.rows[:, column]
+            if (x == y).all() or self._allowed(field := f"sample.{name}") is IGNORED:
+                continue
+            if (unequal := (x ^ y) & bits != 0).any():
+                values = (each.item(unequal.argmax()) & bits for each in (x, y))
+                yield unequal, Unequal(field, *(v if bits < 0 else bool(v) for v in values))
+
+    def records(self, a: Batch, b: Batch) -> Mask | None:
+        """Which samples differ, if they are records that can be compared all at once."""
+        one, other = a.channel.dtype, b.channel.dtype
+        if one is None or other is None or holds_frames(a.channel):
+            return None
+        counts = a.rows[:, SIZE] // one.itemsize
+        shapes = [{name: kind[name].shape for name in kind.names or ()} for kind in (one, other)]
+        if shapes[0] != shapes[1] or (counts != b.rows[:, SIZE] // other.itemsize).any():
+            return None
+        x, y = np.frombuffer(a.payloads(), one), np.frombuffer(b.payloads(), other)
+        unequal = np.zeros(len(x), bool)
+        for name in shapes[0]:
+            beyond = self._beyond(name, x[name], y[name], axes=1)
+            if beyond.any():
+                unequal |= beyond.reshape(len(x), -1).any(axis=1)
+        samples = np.zeros(len(counts), bool)
+        samples[np.searchsorted(np.cumsum(counts), np.flatnonzero(unequal), "right")] = True
+        return samples
+
+    def samples(self, a: Sample, b: Sample) -> Unequal | None:
+        """The first field that differs."""
+        try:
+            return next(self._contents(a, b), None)
+        except DecodeError as error:
+            if alike(a.info, b.info) and a.payload == b.payload:
+                return None
+            return Unequal("payload", *(_decodes(sample, error) for sample in (a, b)))
+
+    def _contents(self, a: Sample, b: Sample) -> Iterator[Unequal]:
+        if a.info.encoding in PICTURES or b.info.encoding in PICTURES:
+            return self._pictures(a.array(), b.array())
+        if a.info.dtype is not None and b.info.dtype is not None:
+            if holds_frames(a.info) and holds_frames(b.info):
+                return self._frames(a, b)
+            return self._records(a.array(), b.array())
+        values = a.values(), b.values()
+        if any(values) or a.info.encoding in ("json", "protobuf"):
+            return self._values("", *values)
+        if a.info.encoding != b.info.encoding:
+            return iter([Unequal("encoding", a.info.encoding, b.info.encoding)])
+        if a.info.tensor:
+            return self._values("tensor", a.array(), b.array())
+        return self._values("payload", bytes(a.payload), bytes(b.payload))
+
+    def _records(self, a: NDArray[Any], b: NDArray[Any]) -> Iterator[Unequal]:
+        if len(a) != len(b):
+            yield Unequal("records", len(a), len(b))
+            return
+        for name in dict.fromkeys([*(a.dtype.names or ()), *(b.dtype.names or ())]):
+            x, y = (r[name] if name in (r.dtype.names or ()) else None for r in (a, b))
+            if x is None or y is None or x.shape != y.shape or len(a) == 1:
+                x, y = (v if v is None or not len(v) else v[0, ...] for v in (x, y))
+                yield from self._values(name, x, y)
+            elif (beyond := self._beyond(name, x, y, axes=1)).any():
+                record, *index = at = np.unravel_index(beyond.argmax(), beyond.shape)
+                yield Unequal(f"[{record}].{name}{_indices(index)}", plain(x[at]), plain(y[at]))
+
+    def _frames(self, a: Sample, b: Sample) -> Iterator[Unequal]:
+        """By their signals where one of those differs, and else by the bytes that count."""
+        if len(a.array()) != 1 or len(b.array()) != 1:
+            yield from self._records(a.array(), b.array())
+            return
+        x, y = a.values(), b.values()
+        signals = [name for name in x if name in y and "." in name]
+        explained = any(x[name] != y[name] for name in signals)
+        own = [
+            {name: v[name] for name in v if "." not in name or name in signals}
+            | {"data": b"" if explained else v["data"].tobytes()[: v["length"]]}
+            for v in (x, y)
+        ]
+        for name in "id", "length":
+            if self._allowed(name) is not IGNORED and x[name] != y[name]:
+                yield Unequal(name, x[name], y[name])
+        yield from self._values("", own[0], own[1])
+
+    def _pictures(self, a: NDArray[Any], b: NDArray[Any]) -> Iterator[Unequal]:
+        least = self._tolerances.min_psnr
+        if self._allowed("pixel") is IGNORED:
+            return
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            yield Unequal("picture", *(f"{p.dtype.name} {list(p.shape)}" for p in (a, b)))
+        elif least is None or a.dtype.kind != "u":
+            yield from self._values("pixel", a, b)
+        else:
+            import cv2
+
+            if (psnr := cv2.PSNR(a, b, np.iinfo(a.dtype).max)) < least:
+                yield Unequal("psnr", f"at least {least:g} dB", f"{psnr:.2f} dB")
+
+    def _values(self, field: str, a: Any, b: Any, depth: int = 0) -> Iterator[Unequal]:
+        if depth > MAX_DEPTH:
+            raise DecodeError(f"a value is nested more than {MAX_DEPTH} deep")
+        if type(a) in (int, float, str) and type(b) is type(a) and a == b:
+            return
+        if field and (allowed := self._allowed(field)) is IGNORED:
+            return
+        if isinstance(a, dict) and isinstance(b, dict):
+            for name in a | b:
+                inner = f"{field}.{name}" if field else name
+                if name in a and name in b:
+                    yield from self._values(inner, a[name], b[name], depth + 1)
+                elif self._allowed(inner) is not IGNORED:
+                    yield Unequal(inner, *(_shown(v.get(name, ABSENT)) for v in (a, b)))
+        elif isinstance(a, list) and isinstance(b, list):
+            if len(a) != len(b):
+                yield Unequal(f"len({field})", len(a), len(b))
+            for index, (x, y) in enumerate(zip(a, b, strict=False)):
+                yield from self._values(f"{field}[{index}]", x, y, depth + 1)
+        elif isinstance(a, bytes) and isinstance(b, bytes):
+            x, y = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
+            yield from self._arrays(field, x, y, exact=True)
+        elif isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            yield from self._arrays(field, a, b)
+        elif type(a) in (int, float) and type(b) in (int, float):
+            if not _near(a, b, allowed, self._tolerances.relative):
+                yield Unequal(field, _shown(a), _shown(b))
+        elif type(a) is not type(b) or a != b:
+            yield Unequal(field, _shown(a), _shown(b))
+
+    def _arrays(
+        self, field: str, a: NDArray[Any], b: NDArray[Any], exact: bool = False
+    ) -> Iterator[Unequal]:
+        if a.shape != b.shape:
+            yield Unequal(
+                f"len({field})", *(len(v) if v.ndim == 1 else list(v.shape) for v in (a, b))
+            )
+        elif (beyond := self._beyond(field, a, b, 0, exact)).any():
+            at = np.unravel_index(beyond.argmax(), beyond.shape)
+            yield Unequal(field + _indices(at), _shown(a[at]), _shown(b[at]))
+
+    def _beyond(
+        self, field: str, a: NDArray[Any], b: NDArray[Any], axes: int, exact: bool = False
+    ) -> Mask:
+        """The first `axes` go through records, and the others through one field's numbers."""
+        shape = a.shape[axes:]
+        places = list(np.ndindex(shape)) if 0 < math.prod(shape) <= MOST_NAMED_ITEMS else [()]
+        allowed = {at: self._allowed(field + _indices(at)) for at in places}
+        if len(set(allowed.values())) == 1:
+            allowed = {(): allowed[places[0]]}
+        beyond = np.zeros(a.shape, bool)
+        for at, most in allowed.items():
+            if most is not IGNORED:
+                x, y = a[..., *at], b[..., *at]
+                strict = exact or a.dtype == bool
+                beyond[..., *at] = x != y if strict else self._tolerances.beyond(x, y, most)
+        return beyond
+
+    def _allowed(self, field: str) -> Any:
+        return self._tolerances.of(self._name, field)
+
+
+def _near(a: float, b: float, absolute: float, relative: float) -> bool:
+    if a == b or (a != a and b != b):
+        return True
+    try:
+        return abs(a - b) <= absolute + relative * abs(a) and abs(a - b) < math.inf
+    except OverflowError:
+        return False
+
+
+def _indices(at: Any) -> str:
+    return "".join(f"[{index}]" for index in at)
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, np.float32 | np.float16):
+        value = float(str(value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return plain(value, SHOWN_ITEMS)
+
+
+def _decodes(sample: Sample, error: DecodeError) -> str:
+    try:
+        sample.array(), sample.values()
+    except DecodeError:
+        return f"cannot be decoded: {error}"
+    return f"{len(sample.payload)} bytes"
