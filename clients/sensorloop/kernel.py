@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numba.extending
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,7 +22,7 @@ class _Cache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -36,7 +36,7 @@ def kernel(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
     compiler = numba.njit(nogil=True, error_model="numpy", fastmath=_ARITHMETIC, **options)
     compiled: Any = compiler(function)
-    compiled._cache = _Cache(function)
+    compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return cast(F, compiled)
 
 

@@ -53,8 +53,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         console.print(table(headers, rows))
         return
     columns = []
-    for header, *cells in zip_longest(headers, *rows, fillvalue=""):
-        texts = [header.lstrip(">"), *(printable(str(cell)) for cell in cells)]
+    for cells in zip_longest(headers, *rows, fillvalue=""):
+        header, *texts = (printable(str(cell)) for cell in cells)
+        texts.insert(0, header.lstrip(">"))
         lengths = list(map(cell_len, texts))
         width, right = max(lengths), header.startswith(">")
         gaps = (" " * (width - length) for length in lengths)
