@@ -158,17 +158,18 @@ def test_the_adapter_in_the_manual_runs(loop, monkeypatch, tmp_path):
     assert heights[0] == 10 > 5.2 > heights[-1] > 5
 
 
-def test_a_subscription_does_not_end_when_the_simulation_starts_again(loop, feed):
-    samples, channel, times = loop.subscribe("again"), Channel("again", "raw"), []
+def test_a_subscription_does_not_end_when_the_simulation_starts_again(loop, feed, monkeypatch):
+    samples, channel = loop.subscribe("again"), Channel("again", "raw")
     feed.publish(Reading(channel, 100, b"x"))
+    assert samples.receive(PATIENCE).time_ns == 100
+    open_publisher, ended_between = loop.publisher, []
 
-    def restart():
-        for time_ns in reversed(range(100)):
-            feed.publish(Reading(channel, time_ns, b"x"))
+    def watched(*arguments, **options):
+        samples.wait(0.2)
+        ended_between.append(samples.ended)
+        return open_publisher(*arguments, **options)
 
-    (thread := threading.Thread(target=restart)).start()
-    while len(times) < 101 and not samples.ended:
-        if samples.wait(0):
-            times.append(next(samples).time_ns)
-    thread.join()
-    assert times == list(reversed(range(101)))
+    monkeypatch.setattr(loop, "publisher", watched)
+    feed.publish(Reading(channel, 0, b"x"))
+    assert samples.receive(PATIENCE).time_ns == 0
+    assert ended_between == [False]
