@@ -1,15 +1,13 @@
 """What is sent next: the score's cues with their new stamps, after the faults have had them."""
 
 import time
-from collections import Counter
 
-import numpy as np
-
-from sensorloop.batch import MISSED, TIME
+from sensorloop.batch import TIME
 from sensorloop.errors import InvalidError
 from sensorloop.rec.selection import EARLIEST_NS, clamped
 from sensorloop_replay.clock import ReplayClock
-from sensorloop_replay.cues import ELAPSED, POSITION, RANK, Cues
+from sensorloop_replay.cues import ELAPSED, POSITION, Cues
+from sensorloop_replay.faults.backlog import Backlog
 from sensorloop_replay.faults.injector import Injector
 from sensorloop_replay.progress import Place, Places, Progress, advanced
 from sensorloop_replay.read_ahead import ReadAhead
@@ -41,8 +39,8 @@ class Lineup:
         # Fixed, or a step of the host's clock would send times backwards.
         self._to_wall_ns = time.time_ns() - clock.now()
         self._reader: ReadAhead | None = None
-        self._unread = self._delayed = Cues.of([])
-        self._ranks = 0
+        self._unread = Cues.of([])
+        self.backlog = Backlog(injector)
         self._places = self._places_at(None if timeline.from_beginning else timeline.start_ns)
 
     def begin(self, score: Score) -> None:
@@ -75,7 +73,9 @@ class Lineup:
 
     def next_ns(self) -> int | None:
         """No cue is played before this elapsed time. None at the end."""
-        heads = [cues.rows.item(0, ELAPSED) for cues in (self._head(), self._delayed) if cues]
+        heads = [
+            cues.rows.item(0, ELAPSED) for cues in (self._head(), self.backlog.delayed) if cues
+        ]
         return min(heads, default=None)
 
     def progress(self) -> Progress:
@@ -90,7 +90,7 @@ class Lineup:
         """Up to `most` of the cues up to an elapsed time; perhaps none, though more will come."""
         head = self._head()
         horizon_ns = min(until_ns, head.rows.item(0, ELAPSED)) if head else until_ns
-        room = max(0, most - self._delayed.count_until(ELAPSED, horizon_ns))
+        room = max(0, most - self.backlog.delayed.count_until(ELAPSED, horizon_ns))
         count = min(room, head.count_until(ELAPSED, until_ns))
         cues, self._unread = head[:count], head[count:]
         recorded_ns = cues.rows[:, TIME] - self._timeline.lap_ns(self.lap)
@@ -98,35 +98,18 @@ class Lineup:
             self.position_ns = max(self.position_ns, cues.rows.item(-1, POSITION))
             self._places = advanced(self._places, cues, recorded_ns, self._score.names)
             self._restamp(cues)
-        if not self._injector.active and not self._delayed:
+        if self.backlog.idle:
             return cues
-        cues.rows[:, RANK] = np.arange(self._ranks, self._ranks + count)
-        self._ranks += count
-        last_ns = cues.rows.item(-1, ELAPSED) if cues else 0
-        parts = [self._delayed, *self._injector.apply(cues, recorded_ns)]
         if head := self._head():
             until_ns = min(until_ns, head.rows.item(0, ELAPSED))
-        else:
-            parts.append(self._injector.finish(last_ns, self._ranks - 1))
-        cues = Cues.merged(parts, ELAPSED, RANK)
-        count = min(most, cues.count_until(ELAPSED, until_ns))
-        self._delayed = cues[count:]
-        return cues[:count]
-
-    def unsent(self) -> Counter[str]:
-        """By channel: what faults have dropped or delayed, and no later sample has reported."""
-        return self._injector.losses() + _counted(self._delayed)
-
-    def losses(self) -> Counter[str]:
-        """For the end: those, and the ones that faults still hold."""
-        return self.unsent() + _counted(self._injector.flush())
+        return self.backlog.advance(cues, recorded_ns, until_ns, most, last=not head)
 
     def close(self) -> None:
         if self._reader:
             self._reader.close()
         self._reader = self._score = None
-        self._unread = self._delayed = Cues.of([])
-        self._injector.reset()
+        self._unread = Cues.of([])
+        self.backlog.clear()
 
     def _places_at(self, position_ns: int | None) -> Places:
         return {
@@ -149,10 +132,3 @@ class Lineup:
             cues.rows[:, TIME] += self._clock.scaled(elapsed_ns) - elapsed_ns
         elif self._timestamps == "now":
             cues.rows[:, TIME] = self._clock.host_times(elapsed_ns) + self._to_wall_ns
-
-
-def _counted(cues: Cues) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for channel, rows, _ in cues.batches():
-        counts[channel.name] += len(rows) + int(rows[:, MISSED].sum())
-    return counts

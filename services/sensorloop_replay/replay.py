@@ -104,7 +104,7 @@ class Replay:
     def end(self) -> None:
         """After the player has returned: passes on the last losses, and hears the subscribers."""
         with self.player.changed:
-            losses, self._losses_are_out = self._lineup.losses(), True
+            losses, self._losses_are_out = self._lineup.backlog.losses(), True
         for name in {c.name for c in self._channels} if self.player.finished else ():
             losses[name] += self._timeline.trailing_gap(name)
         self.output.skip(losses)
@@ -168,7 +168,7 @@ class Replay:
         """Notes where a restart goes on: after all that has been taken, whether sent or not."""
 
         def unsent() -> dict[str, int]:
-            counts = {} if self._losses_are_out else self._lineup.unsent()
+            counts = {} if self._losses_are_out else self._lineup.backlog.unsent()
             return {self._names.get(name, name): count for name, count in counts.items()}
 
         with self.player.changed:

@@ -24,7 +24,23 @@ MAX_SILENCE_NS = 60 * 10**9
 MAX_LAP_PAUSE_NS = 10**9
 
 
-class Timeline:
+class Axis:
+    """The time of a drive, recorded or simulated, as far as faults need it."""
+
+    def __init__(self, zero_ns: int, last_ns: int, shifts: dict[str, int]) -> None:
+        self.zero_ns, self.last_ns, self.shifts = zero_ns, last_ns, shifts
+
+    def seconds(self, position_ns: int) -> float:
+        return (position_ns - self.zero_ns) / 1e9
+
+    def moment(self, message: Any, name: str) -> int | None:
+        """The position in a message's field NAME_ns or NAME_s, if it has either."""
+        if message.HasField(f"{name}_s"):
+            return after(self.zero_ns, getattr(message, f"{name}_s"), f"{name}_s")
+        return int(getattr(message, f"{name}_ns")) if message.HasField(f"{name}_ns") else None
+
+
+class Timeline(Axis):
     """Positions are times on the first clock that the recording met, of the replayed ones."""
 
     def __init__(self, recording: Recording, channels: Sequence[Channel], job: ReplayJob) -> None:
@@ -63,15 +79,6 @@ class Timeline:
                 f"{self.seconds(self.end_ns):g} s; the last sample is at "
                 f"{self.seconds(self.last_ns):g} s"
             )
-
-    def seconds(self, position_ns: int) -> float:
-        return (position_ns - self.zero_ns) / 1e9
-
-    def moment(self, message: Any, name: str) -> int | None:
-        """The position in a message's field NAME_ns or NAME_s, if it has either."""
-        if message.HasField(f"{name}_s"):
-            return after(self.zero_ns, getattr(message, f"{name}_s"), f"{name}_s")
-        return int(getattr(message, f"{name}_ns")) if message.HasField(f"{name}_ns") else None
 
     def marks(self, pattern: str) -> list[tuple[int, str]]:
         """The positions and names of the marks that match. One beyond the samples is moved in."""

@@ -112,7 +112,7 @@ def _find(fault: Fault, files: Files) -> tuple["Message", "Signal"]:
 def _sources(dbc: str, files: Files) -> Iterator[tuple[str, bytes]]:
     attached = [
         attachment
-        for attachment in files.recording.attachments
+        for attachment in (files.recording.attachments if files.recording else ())
         if (attachment.name == dbc if dbc else is_dbc(attachment.name))
     ]
     yield from ((attachment.name, attachment.content) for attachment in attached)

@@ -32,7 +32,8 @@ class Files(NamedTuple):
     """Where a fault finds what it refers to."""
 
     data_folder: Path
-    recording: Recording
+    recording: Recording | None
+    """None for a simulator."""
 
 
 class Strike(NamedTuple):

@@ -28,7 +28,7 @@ from sensorloop_replay.faults.effect import (
     uniform,
 )
 from sensorloop_replay.faults.wrapped import Wrapped
-from sensorloop_replay.timeline import Timeline, after
+from sensorloop_replay.timeline import Axis, after
 
 # The module of each is loaded when it is first used; some take a good part of a second.
 TYPES = {
@@ -80,7 +80,7 @@ class Injector:
 
     def __init__(
         self,
-        timeline: Timeline,
+        timeline: Axis,
         channels: Sequence[Channel],
         names: Mapping[str, str],
         seed: int,

@@ -59,6 +59,7 @@ class Wrapped(Effect):
         return self._decoder.written(message, self._wrapping.changes(message, altered.payloads()))
 
     def _try_on(self, files: Files) -> None:
+        assert files.recording
         samples = files.recording.samples(self.channel.name)
         failure = None
         for sample in islice((s for s in samples if s.info == self.channel), SAMPLES_TRIED):

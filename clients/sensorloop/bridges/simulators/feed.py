@@ -1,14 +1,16 @@
 """The one way from a simulator to the bus, and the rules that all its samples keep."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 from sensorloop.bus.connection import Connection
 from sensorloop.bus.publisher import Publisher
 from sensorloop.channel import Channel
 from sensorloop.payload import Payload
 from sensorloop.sample import Flag
+from sensorloop.sender import Sender
 
 PLACEHOLDER = {"placeholder": "true"}
 """The metadata of a channel whose data is made up. All its samples are flagged invalid."""
@@ -44,12 +46,11 @@ class Tally:
     """As measured on the simulator's clock, since it last started."""
 
 
-class Feed:
-    """Numbers and publishes readings. Each channel takes them from one thread at a time."""
+class Outlet(ABC):
+    """Numbers and sends readings. Each channel takes them from one thread at a time."""
 
-    def __init__(self, loop: Connection, note: Callable[[str], None], *, live: bool) -> None:
-        """`live` is for a simulator that cannot wait: a full subscriber then sees a gap."""
-        self.loop, self.note, self.live = loop, note, live
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self.note = note
         self._tracks: dict[str, _Track] = {}
 
     @property
@@ -68,10 +69,9 @@ class Feed:
         """For what is no measurement, and can happen several times at one instant."""
         self._track(event.channel).publish(event, once=False)
 
-    def unlatch(self) -> None:
-        """What a simulator has latched would else be taken for the next one's."""
-        for track in self._tracks.values():
-            track.unlatch()
+    @abstractmethod
+    def sender(self, channel: Channel, old: Sender | None) -> Sender:
+        """One for a channel, in place of the `old` one of that name."""
 
     def _track(self, channel: Channel) -> "_Track":
         if channel.name not in self._tracks:
@@ -79,50 +79,62 @@ class Feed:
         return self._tracks[channel.name]
 
 
+class Feed(Outlet):
+    """The outlet onto the bus."""
+
+    def __init__(self, loop: Connection, note: Callable[[str], None], *, live: bool) -> None:
+        """`live` is for a simulator that cannot wait: a full subscriber then sees a gap."""
+        super().__init__(note)
+        self.loop, self.live = loop, live
+
+    def sender(self, channel: Channel, old: Sender | None) -> Sender:
+        return self.loop.publisher(channel, live=self.live, replacing=cast(Publisher | None, old))
+
+    def unlatch(self) -> None:
+        """What a simulator has latched would else be taken for the next one's."""
+        for track in self._tracks.values():
+            if (publisher := track.sender) and publisher.channel.latched:
+                track.sender = None
+                cast(Publisher, publisher).close(unlatch=True)
+
+
 class _Track:
     """One name's numbers, which go on through restarts and changes of its description."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, outlet: Outlet) -> None:
         self.tally = Tally()
-        self._feed = feed
+        self.sender: Sender | None = None
+        self._outlet = outlet
         self._channel: Channel | None = None
-        self._publisher: Publisher | None = None
         self._placeholder = False
         self._sequence = self._untold = 0
         self._first = 0, 0
         self._last_ns: int | None = None
 
-    def open(self, channel: Channel) -> Publisher:
-        old, self._publisher = self._publisher, None
-        self._publisher = self._feed.loop.publisher(
-            channel, live=self._feed.live, replacing=old, clock="simulation", simulated=True
-        )
+    def open(self, channel: Channel) -> Sender:
+        old, self.sender = self.sender, None
+        self.sender = self._outlet.sender(replace(channel, clock="simulation", simulated=True), old)
         self._channel, self._placeholder = channel, PLACEHOLDER.items() <= channel.metadata.items()
-        return self._publisher
-
-    def unlatch(self) -> None:
-        if (publisher := self._publisher) and publisher.channel.latched:
-            self._publisher = None
-            publisher.close(unlatch=True)
+        return self.sender
 
     def publish(self, reading: Reading, once: bool) -> bool:
         channel, time_ns, payload, exposure_ns, valid, keyframe, missed = reading
-        tally, publisher, last_ns = self.tally, self._publisher, self._last_ns
+        tally, sender, last_ns = self.tally, self.sender, self._last_ns
         if once and time_ns == last_ns and not channel.latched:
             tally.repeats += 1
             return False
         if last_ns is not None and time_ns < last_ns:
             # A new publisher tells jobs that what they remember of the stream no longer holds.
-            self._feed.note(f"{channel.name}: the simulation has started again")
-            publisher = last_ns = None
-        if not publisher or (channel is not self._channel and channel != self._channel):
-            publisher = self.open(channel)
+            self._outlet.note(f"{channel.name}: the simulation has started again")
+            sender = last_ns = None
+        if not sender or (channel is not self._channel and channel != self._channel):
+            sender = self.open(channel)
         # The number is spent before the send, so one that fails leaves a gap and no twin.
         sequence, untold = self._sequence + missed, self._untold + missed
         self._sequence, self._untold = sequence + 1, untold + 1
         tally.missed += missed + 1
         flags = _KEYFRAME * keyframe | _INVALID * (self._placeholder or not valid)
-        publisher.send(
+        sender.send(
             payload, time_ns, sequence=sequence, exposure_ns=exposure_ns, flags=flags, missed=untold
         )
         self._untold, self._last_ns = 0, time_ns
@@ -139,4 +151,4 @@ class _Track:
         steps, declared = self.tally.samples - self._first[0], channel.rate_hz
         rate = self.tally.rate_hz = steps * 1e9 / (time_ns - self._first[1])
         if steps == RATE_SAMPLES and declared and abs(rate / declared - 1) > RATE_TOLERANCE:
-            self._feed.note(f"{channel.name} comes at {rate:.3g} Hz, not at {declared:g} Hz")
+            self._outlet.note(f"{channel.name} comes at {rate:.3g} Hz, not at {declared:g} Hz")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sensorloop.bridges.capture import POLL_SECONDS
-from sensorloop.bridges.simulators.feed import Feed, Reading
+from sensorloop.bridges.simulators.feed import Feed, Outlet, Reading
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import JITTER_NS
@@ -39,7 +39,7 @@ class Stepped(ABC):
     def steps(self) -> Iterator[Step]:
         """Advances the simulator for each item but the first, and ends when that has ended."""
 
-    def receive(self, sample: Sample, feed: Feed) -> bool:
+    def receive(self, sample: Sample, feed: Outlet) -> bool:
         """Acts on an input. True if it answers the last step, which lockstep waits for."""
         return False
 

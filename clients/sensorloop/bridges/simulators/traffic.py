@@ -5,7 +5,7 @@ from abc import abstractmethod
 from osi3.osi_trafficcommand_pb2 import TrafficCommand
 from osi3.osi_trafficcommandupdate_pb2 import TrafficCommandUpdate
 
-from sensorloop.bridges.simulators.feed import Feed, Reading
+from sensorloop.bridges.simulators.feed import Outlet, Reading
 from sensorloop.bridges.simulators.stepped import Stepped
 from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds, osi_channel, parse
 from sensorloop.sample import Sample
@@ -23,7 +23,7 @@ class Traffic(Stepped):
     def command(self, command: TrafficCommand) -> TrafficCommandUpdate:
         """Starts the actions from the last step on. The answer has that step's time."""
 
-    def receive(self, sample: Sample, feed: Feed) -> bool:
+    def receive(self, sample: Sample, feed: Outlet) -> bool:
         command = parse(TrafficCommand, bytes(sample.payload))
         answer = self.command(command)
         now_ns = nanoseconds(answer.timestamp)

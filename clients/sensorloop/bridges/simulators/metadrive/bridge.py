@@ -8,7 +8,7 @@ import numpy as np
 from osi3.osi_groundtruth_pb2 import GroundTruth
 
 from sensorloop import layouts
-from sensorloop.bridges.simulators.feed import Feed, Reading
+from sensorloop.bridges.simulators.feed import Outlet, Reading
 from sensorloop.bridges.simulators.metadrive import pictures
 from sensorloop.bridges.simulators.metadrive.engine import Engine
 from sensorloop.bridges.simulators.metadrive.presets import CONTROL, Sensors
@@ -61,7 +61,7 @@ class MetaDrive(Stepped):
     def __exit__(self, *_: object) -> None:
         self._engine.close()
 
-    def receive(self, sample: Sample, feed: Feed) -> bool:
+    def receive(self, sample: Sample, feed: Outlet) -> bool:
         if len(sample.payload) not in (0, CONTROL.itemsize):
             raise InvalidError("it has to be empty, or steering and pedal as two float32")
         control = np.frombuffer(sample.payload, "<f4")
