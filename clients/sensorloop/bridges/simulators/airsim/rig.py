@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from sensorloop.channel import checked_name
 from sensorloop.encodings import MAX_IMAGE_SIDE
-from sensorloop.errors import InvalidError
+from sensorloop.schema import validated
 
 MAX_SENSORS = 32
 
@@ -124,16 +124,7 @@ USUAL_RIG = Rig(cameras=(Camera(name="front", camera="0"),), imu=Imu(), gps=Sens
 
 def rig_of(fields: Mapping[str, Any], path: Path) -> Rig:
     """From the content of the file at `path`, beside which the palette is looked for."""
-    try:
-        rig = Rig.model_validate(fields)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        parts = (
-            str(path),
-            ".".join(map(str, first["loc"])),
-            first["msg"].removeprefix("Value error, "),
-        )
-        raise InvalidError(": ".join(filter(None, parts))) from None
+    rig = validated(Rig, fields, path)
     # Path's own method raises for a user who does not exist.
     palette = rig.palette and path.parent / os.path.expanduser(rig.palette)  # noqa: PTH111
     return rig.model_copy(update={"palette": palette})
