@@ -153,6 +153,7 @@ class Subscriber:
             backlog_bytes=self.backlog,
             shared_memory=self._peer.holdings is not None,
             awaited_by=[run.name for run in self.locksteps if run.waits_for(self)],
+            asking=self._finished_responses > 0,
         )
 
     def _force(self, parcels: list[Parcel]) -> None:

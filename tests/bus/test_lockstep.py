@@ -8,7 +8,7 @@ import pytest
 import sensorloop
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.bus_pb2_grpc import BusServiceStub
-from tests.processes import PATIENCE, take
+from tests.processes import PATIENCE, eventually, take
 
 
 def test_a_client_in_another_language_takes_part_by_reporting_each_response(bus, loop):
@@ -69,3 +69,15 @@ def test_a_lockstep_does_not_outlive_the_bus(own_bus):
         with pytest.raises(sensorloop.Error, match="and the lockstep with it"):
             call()
     own_bus.start()
+
+
+def test_the_bus_knows_when_a_subscriber_first_asks_for_a_sample(loop):
+    def asking():
+        (own,) = [s for s in loop.channels().subscribers if s.start.patterns == ["ready"]]
+        return own.asking
+
+    with loop.subscribe("ready") as samples:
+        assert not asking()
+        assert not samples.wait(0)
+        eventually(asking)
+    eventually(lambda: not [s for s in loop.channels().subscribers if "ready" in s.start.patterns])

@@ -135,7 +135,7 @@ class Receiver:
                 return None
             return []
         self._finish()
-        urgent = self.lockstep or self._unreported_bytes >= self._report_bytes
+        urgent = self.lockstep or not self._reported or self._unreported_bytes >= self._report_bytes
         if urgent and self._finished > self._reported:
             self._unreported_bytes = 0
             self._report()
@@ -197,7 +197,8 @@ class Receiver:
 
     def _finish(self) -> None:
         received = self._received
-        if self.lockstep and self._finished < received:
+        # The first report says that the program is ready, with all that it has published so far.
+        if (self.lockstep or not self._finished) and self._finished < received:
             self._flush()
         self._finished = received
 

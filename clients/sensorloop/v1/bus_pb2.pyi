@@ -725,10 +725,15 @@ class SubscriberStatus(_message.Message):
     BACKLOG_BYTES_FIELD_NUMBER: _builtins.int
     SHARED_MEMORY_FIELD_NUMBER: _builtins.int
     AWAITED_BY_FIELD_NUMBER: _builtins.int
+    ASKING_FIELD_NUMBER: _builtins.int
     backlog_bytes: _builtins.int
     """What it has yet to finish, in bytes."""
     shared_memory: _builtins.bool
     """True when it shares memory with the bus."""
+    asking: _builtins.bool
+    """Whether it has reported its first response as finished, as the SDK does when a sample is first
+    asked for.
+    """
     @_builtins.property
     def start(self) -> Global___SubscribeRequest.Start:
         """What it asked for."""
@@ -744,10 +749,11 @@ class SubscriberStatus(_message.Message):
         backlog_bytes: _builtins.int = ...,
         shared_memory: _builtins.bool = ...,
         awaited_by: _abc.Iterable[_builtins.str] | None = ...,
+        asking: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited_by", b"awaited_by", "backlog_bytes", b"backlog_bytes", "shared_memory", b"shared_memory", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asking", b"asking", "awaited_by", b"awaited_by", "backlog_bytes", b"backlog_bytes", "shared_memory", b"shared_memory", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
