@@ -59,7 +59,10 @@ class Window(NamedTuple):
 
 
 def recover(source: Path, target: Target) -> None:
-    with _draft(target, [source]) as draft, progress("recovering", 2 * size_of(source)) as advance:
+    with (
+        draft_of(target, [source]) as draft,
+        progress("recovering", 2 * size_of(source)) as advance,
+    ):
         report = salvage.recover(source, draft, target.packing, advance)
     _conclude(target, asdict(report))
     if target.as_json:
@@ -77,7 +80,7 @@ def recover(source: Path, target: Target) -> None:
 
 def cut(source: Path, patterns: Sequence[str], window: Window, target: Target) -> None:
     packing = target.packing
-    with Recording(source, packing.key) as recording, _draft(target, [source]) as draft:
+    with Recording(source, packing.key) as recording, draft_of(target, [source]) as draft:
         start_ns, end_ns = window.bounds(recording)
         size = _payload_bytes(recording, patterns) * _share(recording, start_ns, end_ns)
         with progress("cutting", size) as advance:
@@ -90,7 +93,7 @@ def cut(source: Path, patterns: Sequence[str], window: Window, target: Target) -
 
 def merge(sources: Sequence[Path], target: Target) -> None:
     packing = target.packing
-    with ExitStack() as opened, _draft(target, sources) as draft:
+    with ExitStack() as opened, draft_of(target, sources) as draft:
         recordings = [opened.enter_context(Recording(source, packing.key)) for source in sources]
         with progress("merging", sum(_payload_bytes(r, ()) for r in recordings)) as advance:
             samples = edit.merge(recordings, draft, packing=packing, progress=advance)
@@ -98,7 +101,7 @@ def merge(sources: Sequence[Path], target: Target) -> None:
 
 
 @contextmanager
-def _draft(target: Target, sources: Sequence[Path]) -> Iterator[Path]:
+def draft_of(target: Target, sources: Sequence[Path]) -> Iterator[Path]:
     with file_errors(target.path):
         out = target.path.resolve()
         for source in sources:

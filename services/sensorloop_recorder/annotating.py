@@ -2,12 +2,13 @@
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from sensorloop.errors import InvalidError
 from sensorloop.rec import annotations
-from sensorloop.rec.annotations import ANY_CONTENT
+from sensorloop.rec.annotations import ANY_CONTENT, Mark
 from sensorloop.rec.keys import load_key
 from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.recording import Recording
@@ -39,17 +40,30 @@ def amend(folder: Path, added: pb.Annotations) -> None:
     """Adds a segment to a finished recording, since a sealed file never changes."""
     check(added)
     with Recording(folder) as recording:
-        encrypted = [s for s in recording.segments if s.header and s.header.encrypted]
         annotations.changed_tags(recording.tags, _tag_changes(added))
-        if (last := recording.segments[-1].path) not in numbered_segments(folder):
-            raise InvalidError(f"no segment can follow {last}; give it a name such as 000000.rec")
-    key = None
-    if encrypted:
+        with _continued(recording, None) as writer:
+            store(writer, added)
+
+
+def add_marks(folder: Path, marks: Iterable[Mark], key: bytes | None) -> Path:
+    """As `amend`, for marks with a place on the timeline. Returns the new segment."""
+    with Recording(folder, key) as recording:
+        if not recording.segments[-1].closed:
+            raise InvalidError(f"{folder} has not been closed; -o OUT.rec marks a copy")
+        with _continued(recording, key) as writer:
+            for name, host_ns, time_ns, details in marks:
+                writer.place_mark(name, details, host_ns, (recording.timeline or "", time_ns))
+    return numbered_segments(folder)[-1]
+
+
+def _continued(recording: Recording, key: bytes | None) -> Writer:
+    if (last := recording.segments[-1].path) not in numbered_segments(recording.path):
+        raise InvalidError(f"no segment can follow {last}; give it a name such as 000000.rec")
+    if encrypted := [s for s in recording.segments if s.header and s.header.encrypted]:
         encrypted[-1].opener.check_key()
-        key = load_key()
+    key = (key or load_key()) if encrypted else None
     # No floor: a full disk is just when someone wants to say what has to be kept.
-    with Writer(folder, append=True, segment_bytes=math.inf, key=key, min_free_bytes=0) as writer:
-        store(writer, added)
+    return Writer(recording.path, append=True, segment_bytes=math.inf, key=key, min_free_bytes=0)
 
 
 def _tag_changes(added: pb.Annotations) -> dict[str, str | None]:

@@ -3,18 +3,21 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sensorloop.batch import PUBLISH, SEQUENCE, TIME, Batch
-from sensorloop.channel import as_patterns, matches
+from sensorloop.channel import Channel, as_patterns, matches
 from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.rec import annotations
+from sensorloop.rec.annotations import Attachment, Place
 from sensorloop.rec.describe import as_dict
 from sensorloop.rec.keys import load_key
 from sensorloop.rec.mapped import numbered_segments
+from sensorloop.rec.recording import Recording
 from sensorloop.rec.seal import Sealer
 from sensorloop.rec.writer import Writer
 from sensorloop.v1 import recorder_pb2 as pb
@@ -22,6 +25,7 @@ from sensorloop_recorder import annotating, ring
 from sensorloop_recorder.channel_clocks import ChannelClocks
 from sensorloop_recorder.host_clock import HostClockMonitor
 from sensorloop_recorder.library import RING_LABEL, Library
+from sensorloop_recorder.triggers import Triggers, expressions_in
 from sensorloop_runtime.config import RecorderConfig
 
 DEFAULT_SEGMENT_GB = 16.0
@@ -40,6 +44,12 @@ class Facilities:
     host_clock: HostClockMonitor
 
 
+def recorded_patterns(settings: pb.RecordJob) -> list[str]:
+    """With the channels that set marks."""
+    named = [name for each in expressions_in(settings.mark_when) for name in each.names]
+    return [*as_patterns(list(settings.channels)), *settings.mark_on, *named]
+
+
 class Session:
     """One thread calls `write`, and at last `close`. Any may call the rest."""
 
@@ -55,6 +65,12 @@ class Session:
         self._mark_on = as_patterns(list(settings.mark_on)) if settings.mark_on else []
         self._marked_ns: dict[str, int] = {}
         self._started_ns = time.time_ns()
+        self._triggers = None
+        if settings.mark_when:
+            self._triggers = Triggers(settings.mark_when, self._mark, self._prolong)
+            if numbered_segments(folder):
+                with suppress(Error), Recording(folder) as earlier:
+                    self._triggers.attach(earlier.attachments)
         size, seconds = _segment_limits(settings)
         self.ring = None
         if settings.HasField("ring"):
@@ -85,6 +101,13 @@ class Session:
         self._keeper = threading.Thread(target=self._keep_ring, name="sensorloop-ring", daemon=True)
         if self.ring:
             self._keeper.start()
+        if self._triggers:
+            self._triggers.start()
+
+    def check_triggers(self, channels: Iterable[Channel]) -> None:
+        """Raises for an expression that does not fit these, before the drive and not after it."""
+        if self._triggers:
+            self._triggers.check(channels)
 
     def store_tags(self) -> None:
         """Comes after the first channels, which the header lists."""
@@ -93,23 +116,29 @@ class Session:
 
     def write(self, batches: Sequence[Batch]) -> None:
         """Has to be called several times a second, with or without batches."""
-        if self._failure:
-            raise self._failure
+        if failure := self._failure or (self._triggers and self._triggers.failure):
+            raise failure
         self.writer.write(batches)
         self.samples += sum([len(batch.rows) for batch in batches])
         self.clocks.add(batches)
         if self._mark_on:
-            self._mark_triggers(batches)
+            self._mark_samples(batches)
+        if self._triggers:
+            self._triggers.add(batches)
         if time.monotonic() - self._judged_at >= JUDGE_SECONDS:
             self._judge_clocks()
 
     def annotate(self, added: pb.Annotations) -> str:
         """Returns the name of the recording that keeps them."""
         annotating.store(self.writer, added)
+        if self._triggers:
+            self._triggers.attach(Attachment(f.name, "", 0, f.content) for f in added.attachments)
         return self._save() if added.marks else self.name
 
     def close(self) -> None:
         """Returns when all is sealed."""
+        if self._triggers:
+            self._triggers.close()
         self.closing.set()
         if self.ring:
             self._keeper.join()
@@ -122,7 +151,7 @@ class Session:
             if self.ring:
                 self.ring.close()
 
-    def _mark_triggers(self, batches: Sequence[Batch]) -> None:
+    def _mark_samples(self, batches: Sequence[Batch]) -> None:
         for channel, rows, _ in batches:
             if matches(channel.name, self._mark_on):
                 for sequence, time_ns, host_ns in rows[:, [SEQUENCE, TIME, PUBLISH]].tolist():
@@ -131,8 +160,17 @@ class Session:
                     if not old and abs(host_ns - last_ns) >= MARK_EVERY_NS:
                         self._marked_ns[channel.name] = host_ns
                         place = channel.clock, time_ns
-                        self.writer.place_mark(channel.name, {"sequence": sequence}, host_ns, place)
-                        self._save()
+                        self._mark(channel.name, {"sequence": sequence}, place, host_ns)
+
+    def _mark(
+        self, name: str, details: Mapping[str, Any], place: Place, host_ns: int | None = None
+    ) -> None:
+        self.writer.place_mark(name, details, host_ns, place)
+        self._save()
+
+    def _prolong(self) -> None:
+        if self.ring:
+            self.ring.save()
 
     def _save(self) -> str:
         if not self.ring:
@@ -150,6 +188,7 @@ class Session:
         # A host that follows one network card may well have another, whose clock runs free.
         judged = [s for s in host.sources if s.kind == "pps" or host.sync_source == "internal"]
         concerns += [f"the offset of {s.device} is over its limit" for s in judged if s.flagged]
+        concerns += self._triggers.concerns() if self._triggers else []
         before, self.concerns = self.concerns, "; ".join(concerns)
         if self.concerns != before or self._judged_at - self._noted_at >= NOTE_SECONDS:
             self._note_clocks()

@@ -15,6 +15,7 @@ from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.query.contents import ABSENT, Judge, Unequal, other_bytes
 from sensorloop.query.fields import Mask, unknown
 from sensorloop.query.pairing import Step, paired
+from sensorloop.query.reading import timed
 from sensorloop.query.tolerances import Tolerances
 from sensorloop.rec.recording import Recording
 from sensorloop.sample import Flag, Sample, Unpacker
@@ -75,26 +76,29 @@ def diff(
     relative_tolerance: float = 0,
     ignore: Iterable[str] = (),
     min_psnr: float | None = None,
-    shift_ns: int = 0,
+    shift_ns: float | None = 0,
     common: bool = False,
     progress: Callable[[int], None] = lambda samples: None,
 ) -> Diff:
     """`tolerance` is one number, or one for each pattern of fields.
 
-    `shift_ns` is how much later `b`'s times are meant to be. With `common`, a channel that only one
-    of them has is left out.
+    `shift_ns` is how much later `b`'s times are meant to be; with None, the channels that both have
+    begin together. With `common`, a channel that only one of them has is left out.
     """
     tolerances = Tolerances(tolerance, relative_tolerance, ignore, min_psnr)
-    if not (0 <= time_tolerance_ns <= MAX_TIME_NS and abs(shift_ns) <= MAX_TIME_NS):
+    if not (0 <= time_tolerance_ns <= MAX_TIME_NS and abs(shift_ns or 0) <= MAX_TIME_NS):
         raise InvalidError(
             "the time's tolerance is at least 0, and it and the shift under 70 years"
         )
     first, second = (r if isinstance(r, Recording) else Recording(r) for r in (a, b))
     results = []
-    for name in _names(first, second, as_patterns([channels]), tolerances, common):
-        comparison = _Comparison(name, tolerances, shift_ns)
+    names = _names(first, second, as_patterns([channels]), tolerances, common)
+    shifts = _alignment(first, second, names) if shift_ns is None else {}
+    for name in names:
+        shift = shifts.get(name, round(shift_ns or 0))
+        comparison = _Comparison(name, tolerances, shift)
         batches = _batches(first, name), _batches(second, name)
-        for step in paired(*batches, round(time_tolerance_ns), shift_ns):
+        for step in paired(*batches, round(time_tolerance_ns), shift):
             comparison.add(step)
             progress(sum(len(batch.rows) for batch in (step.a, step.b) if batch))
         results.append(comparison.result)
@@ -121,10 +125,25 @@ def _names(
     return chosen
 
 
+def _alignment(a: Recording, b: Recording, names: list[str]) -> dict[str, int]:
+    """One shift for all channels of a clock, so that a delay among them still shows."""
+    begun = [
+        {s.channel.name: s.start_ns for s in r.summary(carried=False) if s.start_ns is not None}
+        for r in (a, b)
+    ]
+    shared = [name for name in names if name in begun[0] and name in begun[1]]
+    shifts: dict[str, int] = {}
+    for clock in {a.channels[name].clock for name in shared}:
+        own = [name for name in shared if a.channels[name].clock == clock]
+        timely = [name for name in own if not a.channels[name].latched] or own
+        first, second = (min(times[name] for name in timely) for times in begun)
+        shifts |= dict.fromkeys(own, second - first)
+    return shifts
+
+
 def _batches(recording: Recording, name: str) -> Iterator[Batch]:
     for group in recording.groups(name):
-        for channel, rows, data in group.batches:
-            yield Batch(recording.described(channel), rows, data)
+        yield from (batch for batch, _ in timed(recording, group))
 
 
 class _Comparison:

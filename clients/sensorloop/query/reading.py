@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from sensorloop.batch import SIZE, Batch, Ints
-from sensorloop.rec.merge import merge
+from sensorloop.rec.merge import Group, merge
 from sensorloop.rec.recording import Recording
+from sensorloop.sender import ROW_BYTES, cost
 
 Timed = tuple[Batch, Ints]
 """A batch, and its samples' times on the timeline."""
 
-CHUNK_BYTES = 1 << 20
-ROW_BYTES = 80
+SMALL_BYTES = 1 << 17
 # No instant is cut in two, unless it has more than this.
 INSTANT_BYTES = 64 << 20
 
@@ -24,13 +24,34 @@ def timed_batches(
     selection = recording.select(
         list(names), start_ns=start_ns, end_ns=end_ns, latched=True, clock=recording.timeline
     )
-    for group in merge(selection.unread()):
-        timed, at = [], 0
-        for channel, rows, data in group.batches:
-            batch = Batch(recording.described(channel), rows, data)
-            timed.append((batch, group.times_ns[at : at + len(rows)]))
-            at += len(rows)
-        yield timed
+    return (timed(recording, group) for group in merge(selection.unread()))
+
+
+def timed(recording: Recording, group: Group) -> list[Timed]:
+    batches, at = [], 0
+    for channel, rows, data in group.batches:
+        batch = Batch(recording.described(channel), rows, data)
+        batches.append((batch, group.times_ns[at : at + len(rows)]))
+        at += len(rows)
+    return coalesced(batches)
+
+
+def coalesced(batches: Iterable[Timed]) -> list[Timed]:
+    """With each channel's small batches joined: a batch costs as much as copying SMALL_BYTES."""
+    runs: dict[str, list[list[Timed]]] = {}
+    for batch, times in batches:
+        own = runs.setdefault(batch.channel.name, [])
+        last = own[-1][-1][0] if own else None
+        if last and last.channel is batch.channel and max(cost(last), cost(batch)) < SMALL_BYTES:
+            own[-1].append((batch, times))
+        else:
+            own.append([(batch, times)])
+    return [run[0] if len(run) == 1 else _joined(run) for own in runs.values() for run in own]
+
+
+def _joined(run: list[Timed]) -> Timed:
+    batches, times = zip(*run, strict=True)
+    return Batch.concatenate(batches), np.concatenate(times)
 
 
 def whole_instants(groups: Iterable[list[Timed]]) -> Iterator[list[Timed]]:
@@ -49,8 +70,8 @@ def whole_instants(groups: Iterable[list[Timed]]) -> Iterator[list[Timed]]:
         yield waiting
 
 
-def weight(timed: Timed) -> int:
-    return int(timed[0].rows[:, SIZE].sum()) + ROW_BYTES * len(timed[1])
+def weight(each: Timed) -> int:
+    return int(each[0].rows[:, SIZE].sum()) + ROW_BYTES * len(each[1])
 
 
 def split(batches: list[Timed], time_ns: int) -> tuple[list[Timed], list[Timed]]:

@@ -32,11 +32,17 @@ def events(
     if not (merge_ns >= 0 and min_duration_ns >= 0):
         raise InvalidError("the time within which events merge, and their least duration, are >= 0")
     expression = expression if isinstance(expression, Expression) else Expression(expression)
-    found = spans(expression.over(recording, start_ns, end_ns), merge_ns)
-    return (event for event in found if event.end_ns - event.start_ns >= min_duration_ns)
+    return spans(expression.over(recording, start_ns, end_ns), merge_ns, min_duration_ns)
 
 
-def spans(chunks: Iterable[Values], merge_ns: int = 0) -> Iterator[Event]:
+def spans(chunks: Iterable[Values], merge_ns: int = 0, min_duration_ns: int = 0) -> Iterator[Event]:
+    found = _runs(chunks, merge_ns)
+    return (
+        (e for e in found if e.end_ns - e.start_ns >= min_duration_ns) if min_duration_ns else found
+    )
+
+
+def _runs(chunks: Iterable[Values], merge_ns: int) -> Iterator[Event]:
     last: Event | None = None
     running = False
     for times, values, _ in chunks:

@@ -72,13 +72,18 @@ class _Chunk:
                 used[numbers[source]] = True
             rows[name] = np.flatnonzero(used[:-1])
         row_times = np.concatenate([times[name][own] for name, own in rows.items()])
-        order = np.argsort(row_times, kind="stable")
+        # Live, a channel's times may step back, and what is held may be later than what comes.
+        keys = {name: np.maximum.accumulate(stamps) for name, stamps in times.items()}
+        row_keys = {name: keys[name][at] for name, at in rows.items()}
+        order = np.argsort(np.concatenate(list(row_keys.values())), kind="stable")
         held = {}
-        for source, own in self.own_times.items():
+        for source in self._runs:
+            kept = int(source in self._intervals)
+            own = keys[source.channel][numbers[source][kept:]]
             counts = [
                 np.searchsorted(numbers[source], at, "right")
                 if name == source.channel
-                else np.searchsorted(own, times[name][at], "right")
+                else np.searchsorted(own, row_keys[name], "right") + kept
                 for name, at in rows.items()
             ]
             held[source] = np.concatenate(counts)[order] - 1
@@ -121,7 +126,7 @@ class Stream:
         self.add([])
 
     def add(self, batches: Sequence[Timed]) -> Values:
-        """Each channel's samples come in the order of their times."""
+        """Each channel's samples come in their order."""
         runs = {s: [self._held[s]] if s in self._held else [] for s in self._sources.values()}
         times = {}
         for name in self._readers:

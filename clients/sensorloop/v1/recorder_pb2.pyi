@@ -78,6 +78,7 @@ class RecordJob(_message.Message):
     SEGMENT_SECONDS_FIELD_NUMBER: _builtins.int
     RING_FIELD_NUMBER: _builtins.int
     MARK_ON_FIELD_NUMBER: _builtins.int
+    MARK_WHEN_FIELD_NUMBER: _builtins.int
     compress: _builtins.bool
     """True for zstd on each block."""
     encrypt: _builtins.bool
@@ -104,6 +105,12 @@ class RecordJob(_message.Message):
         a second.
         """
 
+    @_builtins.property
+    def mark_when(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 32 expressions, as `sensorloop find` takes them. Each sets a mark when it becomes true, up
+        to ten a second, and a ring saves on while it stays so. Their channels are recorded too.
+        """
+
     def __init__(
         self,
         *,
@@ -115,10 +122,11 @@ class RecordJob(_message.Message):
         segment_seconds: _builtins.float = ...,
         ring: Global___RecordJob.Ring | None = ...,
         mark_on: _abc.Iterable[_builtins.str] | None = ...,
+        mark_when: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ring", b"ring"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "compress", b"compress", "encrypt", b"encrypt", "mark_on", b"mark_on", "ring", b"ring", "segment_gb", b"segment_gb", "segment_seconds", b"segment_seconds", "tags", b"tags"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "compress", b"compress", "encrypt", b"encrypt", "mark_on", b"mark_on", "mark_when", b"mark_when", "ring", b"ring", "segment_gb", b"segment_gb", "segment_seconds", b"segment_seconds", "tags", b"tags"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -72,6 +72,9 @@ def record(
     mark_on: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Channels whose samples set a mark.")
     ] = None,
+    mark_when: Annotated[
+        list[str] | None, Option(metavar="EXPR", help="Sets a mark when it becomes true.")
+    ] = None,
     detach: Detach = False,
     address: Address = None,
     json: Json = False,
@@ -92,6 +95,7 @@ def record(
         "segment_seconds": segment_seconds,
         "ring": None if ring is None else {"before_seconds": ring, "after_seconds": after},
         "mark_on": mark_on,
+        "mark_when": mark_when,
     }
     job_commands.record(address, name, settings, seconds, detach, json)
 
