@@ -3,14 +3,14 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sensorloop.batch import PUBLISH, SEQUENCE, TIME, Batch
-from sensorloop.channel import Channel, as_patterns, matches
+from sensorloop.channel import as_patterns, matches
 from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.rec import annotations
 from sensorloop.rec.annotations import Attachment, Place
@@ -103,11 +103,6 @@ class Session:
             self._keeper.start()
         if self._triggers:
             self._triggers.start()
-
-    def check_triggers(self, channels: Iterable[Channel]) -> None:
-        """Raises for an expression that does not fit these, before the drive and not after it."""
-        if self._triggers:
-            self._triggers.check(channels)
 
     def store_tags(self) -> None:
         """Comes after the first channels, which the header lists."""

@@ -38,6 +38,14 @@ def expressions_in(texts: Sequence[str]) -> list[Expression]:
     return list(map(Expression, texts))
 
 
+def check_triggers(texts: Sequence[str], channels: Iterable[Channel]) -> None:
+    """Raises for one that does not fit these. A CAN channel may get its DBC later."""
+    known = {c.name: c for c in channels if c.schema or not holds_frames(c)}
+    for expression in expressions_in(texts):
+        if known.keys() >= set(expression.names):
+            Stream(expression.tree, {name: known[name] for name in expression.names})
+
+
 @dataclass
 class _Trigger:
     live: LiveExpression
@@ -72,13 +80,6 @@ class Triggers:
 
     def start(self) -> None:
         self._thread.start()
-
-    def check(self, channels: Iterable[Channel]) -> None:
-        """Raises for one that does not fit these. A CAN channel may get its DBC later."""
-        known = {c.name: c for c in channels if c.schema or not holds_frames(c)}
-        for expression in (trigger.live.expression for trigger in self._triggers):
-            if known.keys() >= set(expression.names):
-                Stream(expression.tree, {name: known[name] for name in expression.names})
 
     def attach(self, files: Iterable[Attachment]) -> None:
         self._dbcs = [*self._dbcs, *(file for file in files if is_dbc(file.name))]
