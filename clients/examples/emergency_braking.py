@@ -2,9 +2,11 @@
 
 Start this, and then `sensorloop simulate --truth-only --lockstep --seconds 12`, or
 `sensorloop bridge sumo --lockstep --seconds 12`, or a lockstep replay of either's `truth`.
+Or let `sensorloop check braking.yaml` start it, which then sets the scene.
 """
 
 import math
+import os
 
 from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_trafficcommand_pb2 import TrafficCommand
@@ -35,7 +37,9 @@ def safe_gap(closing: float) -> float:
 with sensorloop.connect() as loop:
     measurements = loop.subscribe("truth/radar")
     commands = loop.publisher(osi_channel("traffic/command", TrafficCommand))
-    loop.jobs.create({"name": "radar", "sense": {"channel": "truth", "rig": {"sensors": [RADAR]}}})
+    if alone := "SENSORLOOP_SEED" not in os.environ:
+        rig = {"sensors": [RADAR]}
+        loop.jobs.create({"name": "radar", "sense": {"channel": "truth", "rig": rig}})
 
     def command(vehicle: int, speed: float | None = None, seconds: float = 0) -> None:
         message = TrafficCommand(version=OSI_VERSION, timestamp=data.timestamp)
@@ -53,8 +57,9 @@ with sensorloop.connect() as loop:
             data = SensorData.FromString(bytes(sample.payload))
             gap, closing = gap_ahead(data)
             if sample.sequence == 0:
-                # The car ahead stops, and the host's driver looks away.
-                command(LEAD, 0, 5)
+                if alone:
+                    command(LEAD, 0, 5)
+                # The host's driver looks away.
                 command(HOST, CRUISE)
             elif not braking_ns and gap < safe_gap(closing):
                 braking_ns = sample.time_ns
@@ -67,4 +72,5 @@ with sensorloop.connect() as loop:
                 print(f"standing {gap:.1f} m behind")
                 break
     finally:
-        loop.jobs.stop("radar")
+        if alone:
+            loop.jobs.stop("radar")

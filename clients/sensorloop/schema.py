@@ -11,10 +11,10 @@ from sensorloop.errors import InvalidError
 M = TypeVar("M", bound=pydantic.BaseModel)
 
 
-class Model(
-    pydantic.BaseModel, extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
-):
+class Model(pydantic.BaseModel):
     """Keys may have capitals and dashes, and one without a value is left out."""
+
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -24,7 +24,7 @@ def bridge(
         print(printable(f"ready: {place}"), file=sys.stderr if as_json else output, flush=True)
 
     with (
-        _own_output() as output,
+        own_output() as output,
         sensorloop.connect(address, name=f"the bridge to {simulator}") as loop,
     ):
         feed = Feed(loop, note, live=live)
@@ -38,7 +38,7 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def _own_output() -> Iterator[TextIO]:
+def own_output() -> Iterator[TextIO]:
     """Standard output, while all that a simulator in this process prints goes to standard error."""
     with os.fdopen(os.dup(1), "w", errors="backslashreplace") as output:
         os.dup2(2, 1)

@@ -1,5 +1,7 @@
 """The entry point of the command."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -52,6 +54,8 @@ def _options(
 
 
 def main() -> None:
+    # Spares the collector's last pass over all modules, which takes 0.1 s with Numba's.
+    atexit.register(gc.freeze)
     # gRPC's own log would come between the user and the one line that names the cause.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -81,7 +81,11 @@ class Replay:
         subscribers = self._context.loop.channels().subscribers
         self._left_out = selection.derived_afresh(map(self._published, self._channels), subscribers)
         self._channels = [c for c in self._channels if self._names[c.name] not in self._left_out]
-        self._injector.keep_to(self._channels)
+        if idle := self._injector.keep_to(self._channels):
+            raise InvalidError(
+                f"the fault {idle.type} would have no effect: a running job derives "
+                f"{idle.channel} afresh, so put it on that job's input"
+            )
         own = [*self._triggers.channels.values(), *filter(None, [self._ticks])]
         recorded = {channel.name for channel in self._channels}
         taken = Counter([*map(self._names.__getitem__, recorded), *(c.name for c in own)])
@@ -256,12 +260,10 @@ class Replay:
 
     def _published(self, channel: Channel) -> Channel:
         own = channel is self._ticks or channel is self._triggers.channels.get(channel.name)
-        return replace(
-            self._recording.described(channel),
-            name=channel.name if own else self._names[channel.name],
-            source=self._names.get(channel.source, channel.source),
-            clock="internal" if self._timestamps == "now" else channel.clock,
+        named = selection.as_published(
+            self._recording.described(channel), {} if own else self._names
         )
+        return replace(named, clock="internal") if self._timestamps == "now" else named
 
     def _recorded_names(self, pattern: str) -> set[str]:
         patterns = as_patterns([pattern])

@@ -1,6 +1,7 @@
 """What a replay plays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from sensorloop.channel import Channel, as_patterns, checked_name, matches
@@ -73,6 +74,12 @@ def published_names(job: ReplayJob, recorded: Iterable[str]) -> dict[str, str]:
     if unknown := job.rename.keys() - names.keys():
         raise NotFoundError(f"cannot rename {min(unknown)}: {job.recording} has no such channel")
     return names
+
+
+def as_published(channel: Channel, names: Mapping[str, str]) -> Channel:
+    """Its description under the names on the bus."""
+    name, source = (names.get(each, each) for each in (channel.name, channel.source))
+    return replace(channel, name=name, source=source)
 
 
 def descriptions(recording: Recording, job: ReplayJob) -> list[Channel]:

@@ -102,15 +102,10 @@ class Injector:
     def work_ns(self) -> int:
         return max((e.work_ns for i in self._working for e in i.effects.values()), default=0)
 
-    def keep_to(self, channels: Sequence[Channel]) -> None:
-        """The other channels are not replayed after all."""
+    def keep_to(self, channels: Sequence[Channel]) -> Fault | None:
+        """The other channels are not replayed after all. Gives a fault that is left with none."""
         self._channels = channels
-        for injection in self._working:
-            if injection.effects.keys().isdisjoint(channels):
-                raise InvalidError(
-                    f"the fault {injection.fault.type} would have no effect: a running job derives "
-                    f"{injection.fault.channel} afresh, so put it on that job's input"
-                )
+        return next((i.fault for i in self._working if i.effects.keys().isdisjoint(channels)), None)
 
     def prepare(self, given: Fault, position_ns: int) -> Injection:
         """Raises unless the fault fits all of its channels."""

@@ -1,0 +1,1 @@
+"""Testing an algorithm against a drive."""
