@@ -3,9 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 STUBS ?= clients
+LENGTH ?= 30m
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/build/tools:$(PATH)
 
-.PHONY: install demo test test-slow test-gpu lint protos check-protos dashboards check-dashboards proto-baseline bench
+.PHONY: install demo test test-slow test-gpu lint protos check-protos dashboards check-dashboards proto-baseline bench soak
 
 install: $(INSTALLED)
 
@@ -74,3 +75,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks replay
 	$(BIN)/python -m benchmarks recovery
 	$(BIN)/python -m benchmarks bridges
+
+# make soak LENGTH=72h OPTIONS='--size 1920x1080 --fps 30'
+soak: $(INSTALLED)
+	$(BIN)/python -m benchmarks.soak $(LENGTH) $(OPTIONS)

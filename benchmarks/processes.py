@@ -2,9 +2,10 @@
 
 import multiprocessing
 import os
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,20 @@ def started(
         ours.close()
         process.join(5)
         process.kill()
+
+
+@contextmanager
+def program(command: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def redis_server(port: int) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+    """One that keeps nothing."""
+    return program(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""])
 
 
 def hear(pipe: Connection, seconds: float = TIMEOUT_SECONDS) -> Any:

@@ -2,17 +2,17 @@
 
 import os
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import redis
 
+from benchmarks.processes import program, redis_server
 from benchmarks.recovery.witness import LIVE, OUTPUTS, REPLAYED, SOURCES, Witness, check_gaps
 from sensorloop import Connection, Recording, UnavailableError
 from sensorloop.services import SERVICES, recording_folder
@@ -41,16 +41,15 @@ def run(folder: Path) -> dict[str, Outcome]:
     settings = Settings.model_validate(
         {"port": free_port(), "data": folder, "redis": f"127.0.0.1:{port}", "log_level": "error"}
     )
-    server = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     feed = [sys.executable, "-m", "sensorloop_cli", "feed", "--address", settings.address]
     with ExitStack() as stack:
-        store = stack.enter_context(_started(server))
+        store = stack.enter_context(redis_server(port))
         stack.enter_context(Cluster(settings))
         thread = stack.enter_context(ThreadPoolExecutor(1))
         loop = stack.enter_context(settings.connect())
         watching = thread.submit(witness.watch, loop.subscribe(SOURCES, OUTPUTS, LIVE, REPLAYED))
         loop.recordings.start(RECORDING, RECORDED, REPLAYED)
-        stack.enter_context(_started(feed))
+        stack.enter_context(program(feed))
         _await_flow(loop, witness, watching)
         outcomes = {}
         for victim in VICTIMS:
@@ -61,7 +60,7 @@ def run(folder: Path) -> dict[str, Outcome]:
             if victim == "redis":
                 store.wait()
                 _await_flow(loop, witness, watching)
-                store = stack.enter_context(_started(server))
+                store = stack.enter_context(redis_server(port))
                 _until(lambda: _knows(port, len(jobs)), watching)  # noqa: B023
             else:
                 _until(lambda: _pid(loop, victim) not in (0, pid), watching)  # noqa: B023
@@ -73,15 +72,6 @@ def run(folder: Path) -> dict[str, Outcome]:
     watching.result()
     _check_recording(recording_folder(settings.data, RECORDING))
     return outcomes
-
-
-@contextmanager
-def _started(command: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 def _await_flow(loop: Connection, witness: Witness, watching: Future[None]) -> None:
