@@ -6,6 +6,7 @@ import sys
 import textwrap
 import threading
 
+import psutil
 import pytest
 
 import sensorloop
@@ -172,3 +173,14 @@ def test_a_buffer_is_free_once_it_is_sent_and_a_disk_may_take_a_part_at_a_time(p
             sender.send(payload, time_ns=n)
             sent.append(crc32c(payload))
     assert [crc32c(sample.payload) for sample in Recording(path).samples()] == sent
+
+
+def test_a_closed_writer_keeps_none_of_its_buffers(tmp_path):
+    process, writers = psutil.Process(), []
+    for number in range(9):
+        if number == 1:
+            before = process.memory_info().rss
+        with sensorloop.Writer(tmp_path / f"{number}.rec") as out:
+            out.channel("a", encoding="raw").send(bytes(9 << 20), 0)
+        writers.append(out)
+    assert process.memory_info().rss - before < 50e6

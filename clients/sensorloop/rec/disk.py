@@ -161,6 +161,10 @@ class Appender:
         self._writes.close()
         return self.closed
 
+    def free_buffers(self) -> None:
+        """For when this file, and each other that shares them, has been closed."""
+        self._free.queue.clear()
+
     def check(self) -> None:
         if self.error:
             raise StorageError(str(self.error))

@@ -60,6 +60,7 @@ class Sealer:
         if abandon:
             self._abandoned.set()
         self._worker.submit(self._reader.close)
+        self._worker.submit(self._buffers.clear)
         self._worker.close()
 
     def _seal(self, ticket: object, path: Path, fd: int | None, source: Appender | None) -> None:

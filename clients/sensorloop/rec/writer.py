@@ -156,6 +156,8 @@ class Writer(Sink):
         self._closed = True
         atexit.unregister(self.close)
         self._shield.close()
+        # A writer and its senders refer to each other, and so can outlive their use by hours.
+        self._files.current.out.free_buffers()
         if isinstance(self._error, StorageError):
             raise copy.copy(self._error)
         _await(outstanding)
