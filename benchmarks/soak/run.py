@@ -201,7 +201,7 @@ class _Run:
             raise Failure("the load is too light: the laggard lost nothing, so no gap was checked")
 
     def _check_services(self) -> None:
-        """Also ends the jobs of visitors that have gone."""
+        """Also removes the jobs and reports of visitors that have gone."""
         listed = self._loop.services()
         for name, pid in self._pids.items():
             if name not in listed or listed[name].pid != pid:
@@ -210,6 +210,8 @@ class _Run:
         for name in running.keys() - self._jobs:
             if name.startswith(clients.GUEST):
                 self._loop.jobs.stop(name)
+        for report in self._settings.data.glob(f"reports/{clients.GUEST}*.json"):
+            report.unlink()
         for name in self._jobs - running.keys():
             if not name.startswith("take-"):
                 raise Failure(f"the job {name} has ended: {self._loop.jobs.status(name).message}")
