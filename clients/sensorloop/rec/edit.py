@@ -1,11 +1,11 @@
-"""Cutting and merging recordings, into a new file."""
+"""Cutting, merging and rewriting recordings, into a new file."""
 
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
-from sensorloop.batch import TIME
+from sensorloop.batch import TIME, Batch
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.rec import annotations
 from sensorloop.rec.copied import AS_THE_SOURCES, Copy, Packing
@@ -77,6 +77,34 @@ def merge(
             _copy_samples(copy, selection, copied, progress)
             copied += [summary for summary in source.summary() if summary.count]
         _copy_annotations(copy, sources, (-math.inf, math.inf))
+    return copy.samples
+
+
+def rewrite(
+    source: Recording,
+    out: str | os.PathLike[str],
+    change: Callable[[Batch], Iterable[Batch]],
+    how: str,
+) -> int:
+    """Copies all, with what `change` makes of each block, in the order in which they were written.
+
+    The copy notes `how` it was made. Returns the number of samples.
+    """
+    selection = source.select()
+    with Copy(as_path(out), source.headers, AS_THE_SOURCES, how) as copy:
+        for clock, reading in source.readings.items():
+            copy.relate_clock(clock, reading)
+        for segment in selection.segments:
+            copy.next_source()
+            blocks = segment.entries(selection.filter(segment))
+            for offset, flags in blocks[["offset", "flags"]].tolist():
+                for batch in change(segment.batch(offset)):
+                    copy.add(batch, carried=bool(flags & BlockFlag.CARRIED))
+            _copy_gaps(copy, segment, selection)
+        for total in source.summary():
+            if not total.count:
+                copy.declare(total.channel)
+        _copy_annotations(copy, [source], (-math.inf, math.inf))
     return copy.samples
 
 
