@@ -5,11 +5,12 @@ import threading
 from contextlib import suppress
 
 from sensorloop.batch import SIZE
-from sensorloop.channel import as_patterns
 from sensorloop.errors import Error
 from sensorloop.v1 import recorder_pb2 as pb
 from sensorloop_recorder.bookmarks import Bookmarks
 from sensorloop_recorder.recorder import Recorder
+from sensorloop_recorder.session import recorded_patterns
+from sensorloop_recorder.triggers import check_triggers
 from sensorloop_runtime.job_context import STOP_CHECK_SECONDS, JobContext
 
 # Room for a stall of the disk before a live sensor's samples are lost.
@@ -22,12 +23,14 @@ class RecordJob:
     def __init__(self, recorder: Recorder, context: JobContext) -> None:
         self._recorder, self._context = recorder, context
         name, settings = context.job.name, context.job.record
-        patterns = [*as_patterns(list(settings.channels)), *settings.mark_on]
+        patterns = recorded_patterns(settings)
         marks = Bookmarks(context.own_folder / "inputs", recorder.library.root / name)
         self._bookmarks = marks
         self._receiver = context.loop.batches(
             patterns, queue_bytes=QUEUE_BYTES, resume=marks.resume
         )
+        if not context.resumed:
+            check_triggers(settings.mark_when, self._receiver.channels())
         self._session = session = recorder.open(name, settings, resume=context.resumed)
         self._waiters: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
         self._polling: list[threading.Event] = []
