@@ -220,10 +220,10 @@ def test_a_model_of_ones_own_gets_the_view_and_its_data_is_stamped(tmp_path):
     [
         ("mine:Broken", "mine.py, line 20: ZeroDivisionError"),
         ("mine:Silent", "gave a NoneType"),
-        ("mine:Other", "has no class Other"),
+        ("mine:Other", "has no class or function Other"),
         ("theirs:Counter", "there is no"),
         ("../mine.py:Counter", "is outside"),
-        ("mine.py", "FILE.py:CLASS"),
+        ("mine.py", "FILE.py:NAME"),
     ],
 )
 def test_a_model_that_fails_is_named(tmp_path, model, message):
