@@ -75,6 +75,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks replay
 	$(BIN)/python -m benchmarks recovery
 	$(BIN)/python -m benchmarks bridges
+	$(BIN)/python -m benchmarks scale
 
 # make soak LENGTH=72h OPTIONS='--size 1920x1080 --fps 30'
 soak: $(INSTALLED)

@@ -39,6 +39,14 @@ def car_park(objects: int, count: int) -> list[bytes]:
     return _driven([Vehicle(n, kind, 6 * x, 3 * y, 0, 0, 0, 0) for n, (x, y) in places], count)
 
 
+def queue(objects: int, count: int) -> list[bytes]:
+    """Like cars in three lanes, bumper to bumper, behind the host and ahead of it."""
+    kind = next(iter(SIZES))
+    cells = sorted(product(range(-objects, objects), (0, -1, 1)), key=lambda cell: abs(cell[0]))
+    places = enumerate(cells[: objects + 1], HOST_ID)
+    return _driven([Vehicle(n, kind, 7 * x, 3.5 * y, 0, 0, 0, 0) for n, (x, y) in places], count)
+
+
 def _driven(vehicles: list[Vehicle], count: int) -> list[bytes]:
     serialized = []
     for frame in range(count):
