@@ -12,7 +12,7 @@ import numpy as np
 
 from sensorloop.batch import PUBLISH, Batch
 from sensorloop.channel import Channel
-from sensorloop.errors import Error, InvalidError
+from sensorloop.errors import DecodeError, Error, InvalidError
 from sensorloop.layouts import holds_frames
 from sensorloop.messages.dbc import is_dbc, with_dbcs
 from sensorloop.query import Expression
@@ -51,7 +51,14 @@ class _Trigger:
     live: LiveExpression
     true: bool = False
     marked_at: float = -math.inf
-    problem: str = ""
+    problem: Error | None = None
+
+    def note(self, problem: Error | None) -> None:
+        """Samples that could not be decoded may have hidden an event, which stays worth knowing."""
+        if problem and str(problem) != str(self.problem):
+            log.warning("the trigger %.80r: %s", self.live.expression.text, problem)
+        if problem or not isinstance(self.problem, DecodeError):
+            self.problem = problem and problem.with_traceback(None)
 
 
 class Triggers:
@@ -156,15 +163,16 @@ class Triggers:
         try:
             live.add(old)
             values = live.add(new)
-            live.check_names()
         except Error as error:
-            if str(error) != trigger.problem:
-                log.warning("the trigger %.80r: %s", text, error)
-            trigger.problem = str(error)
+            trigger.note(error)
             return
         if values is None or not len(true := truth(values.values)):
             return
-        trigger.problem = ""
+        try:
+            live.check_names()
+            trigger.note(None)
+        except Error as error:
+            trigger.note(error)
         rising = np.flatnonzero(true & ~np.append(trigger.true, true[:-1]))
         trigger.true = true[-1]
         if len(rising) and time.monotonic() - trigger.marked_at >= MARK_EVERY_SECONDS:

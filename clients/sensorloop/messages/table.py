@@ -33,14 +33,14 @@ def objects(values: Sequence[Any]) -> NDArray[Any]:
 def columns_from(rows: Sequence[Mapping[str, Any]], wanted: Callable[[str], bool]) -> Columns:
     """For samples that had to be decoded one by one."""
     names = filter(wanted, dict.fromkeys(name for row in rows for name in row))
-    return {name: _column([row.get(name) for row in rows]) for name in names}
+    return {name: column_of([row.get(name) for row in rows]) for name in names}
 
 
-def _column(values: list[Any]) -> NDArray[Any]:
+def column_of(values: list[Any]) -> NDArray[Any]:
     kinds = set(map(type, values))
     if type(None) in kinds:
         absent = np.array([value is None for value in values])
-        present = _column([value for value in values if value is not None])
+        present = column_of([value for value in values if value is not None])
         column = np.ma.array(np.zeros(len(values), present.dtype), mask=True)
         column[~absent] = present
         return column

@@ -15,6 +15,7 @@ from sensorloop.encodings import PICTURES
 from sensorloop.errors import DecodeError
 from sensorloop.layouts import holds_frames
 from sensorloop.messages.plain import MAX_DEPTH, plain
+from sensorloop.payload import pixels_of
 from sensorloop.query.fields import Mask
 from sensorloop.query.sources import payloads_of
 from sensorloop.query.tolerances import IGNORED, Tolerances
@@ -25,8 +26,11 @@ MOST_NAMED_ITEMS = 64
 SHOWN_ITEMS = 16
 STEP_BYTES = 1 << 18
 ABSENT = "absent"
-_STAMPS = {"sequence": (SEQUENCE, -1), "exposure_ns": (EXPOSURE, -1), "invalid": (FLAGS, 2)}
-assert _STAMPS["invalid"][1] == Flag.INVALID
+_STAMPS = {
+    "sequence": (SEQUENCE, -1),
+    "exposure_ns": (EXPOSURE, -1),
+    "invalid": (FLAGS, int(Flag.INVALID)),
+}
 
 
 class Unequal(NamedTuple):
@@ -110,25 +114,39 @@ class Judge:
         try:
             return next(self._contents(a, b), None)
         except DecodeError as error:
-            if alike(a.info, b.info) and a.payload == b.payload:
-                return None
-            return Unequal("payload", *(_decodes(sample, error) for sample in (a, b)))
+            x, y = _decodes(a, error), _decodes(b, error)
+            same = x == y and alike(a.info, b.info) and a.payload == b.payload
+            return None if same else Unequal("payload", x, y)
 
     def _contents(self, a: Sample, b: Sample) -> Iterator[Unequal]:
         if a.info.encoding in PICTURES or b.info.encoding in PICTURES:
-            return self._pictures(a.array(), b.array())
-        if a.info.dtype is not None and b.info.dtype is not None:
-            if holds_frames(a.info) and holds_frames(b.info):
-                return self._frames(a, b)
-            return self._records(a.array(), b.array())
-        values = a.values(), b.values()
-        if any(values) or a.info.encoding in ("json", "protobuf"):
-            return self._values("", *values)
-        if a.info.encoding != b.info.encoding:
-            return iter([Unequal("encoding", a.info.encoding, b.info.encoding)])
-        if a.info.tensor:
-            return self._values("tensor", a.array(), b.array())
-        return self._values("payload", bytes(a.payload), bytes(b.payload))
+            yield from self._pictures(*_pixels(a.native(), b.native()))
+        elif a.info.dtype is not None and b.info.dtype is not None:
+            frames = holds_frames(a.info) and holds_frames(b.info)
+            yield from self._frames(a, b) if frames else self._records(a.array(), b.array())
+        elif any(values := (_named(a), _named(b))) or a.info.encoding in ("json", "protobuf"):
+            yield from self._messages(a, b, *values)
+        elif a.info.encoding != b.info.encoding:
+            yield Unequal("encoding", a.info.encoding, b.info.encoding)
+        elif a.info.tensor and b.info.tensor:
+            yield from self._values("tensor", a.array(), b.array())
+        else:
+            yield from self._values("payload", bytes(a.payload), bytes(b.payload))
+
+    def _messages(
+        self, a: Sample, b: Sample, x: dict[str, Any], y: dict[str, Any]
+    ) -> Iterator[Unequal]:
+        # The bytes of a picture or a cloud are no numbers to which a tolerance could apply.
+        if "data" in x and "data" in y and self._allowed("data") is not IGNORED:
+            inner = a.native(), b.native()
+            if inner[0] is not a and inner[1] is not b:
+                del x["data"], y["data"]
+                yield from self._contents(*inner)
+        yield from self._values("", x, y)
+        if a.info.encoding == b.info.encoding == "protobuf":
+            sizes = _unknown_bytes(a), _unknown_bytes(b)
+            if any(sizes) and x == y and self._allowed("unknown_fields") is not IGNORED:
+                yield Unequal("unknown_fields", *(f"{size} bytes" for size in sizes))
 
     def _records(self, a: NDArray[Any], b: NDArray[Any]) -> Iterator[Unequal]:
         if len(a) != len(b):
@@ -150,7 +168,7 @@ class Judge:
             return
         x, y = a.values(), b.values()
         signals = [name for name in x if name in y and "." in name]
-        explained = any(x[name] != y[name] for name in signals)
+        explained = any(not _near(x[name], y[name], 0, 0) for name in signals)
         own = [
             {name: v[name] for name in v if "." not in name or name in signals}
             | {"data": b"" if explained else v["data"].tobytes()[: v["length"]]}
@@ -235,6 +253,27 @@ class Judge:
 
     def _allowed(self, field: str) -> Any:
         return self._tolerances.of(self._name, field)
+
+
+def _named(sample: Sample) -> dict[str, Any]:
+    if sample.info.encoding != "json":
+        return sample.values()
+    message = sample.message()
+    return message if isinstance(message, dict) else {"value": message}
+
+
+def _unknown_bytes(sample: Sample) -> int:
+    message = sample.message()
+    size: int = message.ByteSize()
+    message.DiscardUnknownFields()
+    return size - int(message.ByteSize())
+
+
+def _pixels(a: Sample, b: Sample) -> tuple[NDArray[Any], NDArray[Any]]:
+    """As they are stored, where the conversion to BGR would hide a difference."""
+    if a.info.encoding == b.info.encoding and a.info.encoding in ("nv12", "bgra8"):
+        return pixels_of(a.info, a.payload), pixels_of(b.info, b.payload)
+    return a.array(), b.array()
 
 
 def _near(a: float, b: float, absolute: float, relative: float) -> bool:

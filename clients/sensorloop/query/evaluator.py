@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -165,13 +166,10 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
         if isinstance(argument, ast.GeneratorExp):
             return REDUCTIONS[name](*self._loop(argument))
         if name in REDUCTIONS:
-            if name == "count" and isinstance(argument, ast.Name | ast.Attribute):
-                reference = self._reference(argument)
-                if reference.field.spreads(None) and reference.field.items[1].names():
-                    return self._length(reference)
+            if name == "count" and (length := self._length_of_records(argument)):
+                return length
             column = self._eval(argument)
-            axes = column.level.axes if column.level else ()
-            return REDUCTIONS[name](column, sum(not axis.looped for axis in axes))
+            return REDUCTIONS[name](column, _unlooped(column.level))
         if name == "len":
             return self._length(self._reference(argument))
         if name == "has":
@@ -180,6 +178,14 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
 
     def _length(self, reference: Reference) -> Column:
         return Column(reference.field.items[0], level=reference.level)
+
+    def _length_of_records(self, argument: ast.expr) -> Column | None:
+        """Items that are no values cannot be true or false, so `count` counts them all."""
+        with suppress(InvalidError):
+            reference = self._reference(argument)
+            if reference.field.items[1].names():
+                return REDUCTIONS["sum"](self._length(reference), _unlooped(reference.level))
+        return None
 
     def _has(self, argument: ast.expr) -> Column:
         self._sightings.optional = True
@@ -222,7 +228,7 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
         for condition in conditions:
             condition = condition.on(level)
             value.known = both(value.known, both(truth(condition.values), condition.known))
-        return value, len(node.generators) + sum(not axis.looped for axis in level.axes)
+        return value, len(node.generators) + _unlooped(level)
 
     def _value(self, node: ast.expr) -> Column:
         if isinstance(node, ast.Name) and node.id in CONSTANTS.keys() - self._variables:
@@ -260,6 +266,11 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
             axis = self._axes.setdefault((field, level), Axis(level, counts, field.name, False))
             field, level = items, level.along(axis)
         return Reference(field, level)
+
+
+def _unlooped(level: Level | None) -> int:
+    """How many lists a reduction goes through that no `for` names."""
+    return sum(not axis.looped for axis in level.axes) if level else 0
 
 
 def constant(tree: ast.expr) -> float:

@@ -1,11 +1,10 @@
 """Expressions over the content of channels. docs/find.md has the language."""
 
 import ast
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
-
-import numpy as np
 
 from sensorloop.errors import InvalidError
 from sensorloop.query import evaluator, syntax
@@ -14,6 +13,8 @@ from sensorloop.query.reading import timed_batches, whole_instants
 from sensorloop.query.stream import Stream, Values
 from sensorloop.rec.recording import Recording
 from sensorloop.rec.selection import as_bound
+
+LOOK_BACK_NS = 10**9, 60 * 10**9
 
 
 class Term(NamedTuple):
@@ -61,17 +62,27 @@ class Expression:
         described = {name: recording.described(recording.channels[name]) for name in self.names}
         stream, first = Stream(self.tree, described), as_bound("start_ns", start_ns)
 
-        def chunks() -> Iterator[Values]:
-            groups = timed_batches(recording, self.names, start_ns, end_ns)
-            for batches in whole_instants(groups) if len(self.names) > 1 else groups:
-                values = stream.add(batches)
-                if first is not None and (early := np.count_nonzero(values.times_ns < first)):
-                    values = Values._make(column[early:] for column in values)
-                if len(values.times_ns):
-                    yield values
+        def fed(
+            stream: Stream, start: int | None, end: int | None, latched: bool
+        ) -> Iterator[Values]:
+            groups = timed_batches(recording, self.names, start, end, latched)
+            return map(stream.add, whole_instants(groups) if len(self.names) > 1 else groups)
+
+        def led_in(stream: Stream, start: int) -> Stream:
+            """Which holds what it would if it had read all before `start`."""
+            for span in () if stream.remembers else LOOK_BACK_NS:
+                deque(fed(stream := Stream(self.tree, described), start - span, start, True), 0)
+                if stream.holds_all:
+                    return stream
+            deque(fed(stream := Stream(self.tree, described), None, start, False), 0)
+            return stream
+
+        def chunks(stream: Stream) -> Iterator[Values]:
+            stream = stream if first is None else led_in(stream, first)
+            yield from (v for v in fed(stream, first, end_ns, False) if len(v.times_ns))
             stream.sightings.check()
 
-        return chunks()
+        return chunks(stream)
 
 
 def _terms(node: ast.expr) -> Iterator[tuple[str, float | None]]:

@@ -1,5 +1,6 @@
 """The same field of many samples, decoded only as far as an expression goes into it."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -112,7 +113,7 @@ class Array(Field):
         return self.item(COMPONENTS.index(name))
 
     def spreads(self, name: str | None) -> bool:
-        return self._values.ndim > 1 and name is None
+        return name is None and math.prod(self._values.shape[1:]) != 1
 
     def _items(self) -> tuple[Ints, Field]:
         if self._values.ndim == 1:
@@ -132,7 +133,7 @@ class Array(Field):
     def leaf(self) -> Leaf:
         if self._values.dtype.names:
             return super().leaf()
-        return Leaf(self._values, self._known, self._enum)
+        return Leaf(self._values.reshape(self.size), self._known, self._enum)
 
     def present(self) -> Mask | None:
         return self._known

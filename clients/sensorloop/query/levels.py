@@ -15,7 +15,7 @@ import numpy as np
 from sensorloop.batch import Ints
 from sensorloop.errors import InvalidError, LimitError
 
-MAX_ITEMS = 1 << 24
+MAX_ITEMS = 1 << 22
 ROWS = "rows"
 """The source that stands for all sources together, with each one's last sample in each row."""
 
@@ -58,7 +58,7 @@ class Level:
         self.owner = levels.level(source, axes[:-1])
         self.counts: Ints = axes[-1].counts[self.owner.positions_in(axes[-1].holder)]
         self.size = int(self.counts.sum())
-        if self.size > MAX_ITEMS and self.owner is not axes[-1].holder:
+        if self.size > MAX_ITEMS and self.size > axes[-1].counts.sum():
             raise TooManyItems(
                 f"the lists give {self.size} combinations in a sample; the limit is {MAX_ITEMS}"
             )

@@ -40,7 +40,9 @@ class LiveExpression:
             channels = {name: batch.channel for name, batch in self._early.items()}
             self._stream = Stream(self.expression.tree, channels)
             self._early = {}
-            self._evaluate(self._stream, earlier)
+            self._evaluate(
+                self._stream, [b for b in earlier if b.channel == channels[b.channel.name]]
+            )
         return self._evaluate(self._stream, own) if own else None
 
     def check_names(self) -> None:

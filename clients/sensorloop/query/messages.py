@@ -10,7 +10,7 @@ import numpy as np
 
 from sensorloop.batch import Batch, Ints
 from sensorloop.messages.ros_types import ANY_COUNT, NUMBERS, RosType
-from sensorloop.messages.table import columns_from, objects
+from sensorloop.messages.table import column_of, objects
 from sensorloop.messages.tables import tables
 from sensorloop.query.fields import COMPONENTS, Array, Field, Leaf, Lists, Mask, both, unknown
 
@@ -161,9 +161,9 @@ class Objects(Field):
         return bool(self._kinds & {list, np.ndarray}) and not self._is_vector(name)
 
     def _items(self) -> tuple[Ints, Field]:
-        lists = [
-            v if type(v) in (list, np.ndarray) else [v] * (v is not None) for v in self._values
-        ]
+        if self._kinds - {type(None), list, np.ndarray}:
+            return super()._items()
+        lists = [() if value is None else value for value in self._values]
         if self._kinds == {np.ndarray}:
             return _lengths(lists), Array(self.name, np.concatenate(lists))
         return _lengths(lists), Objects(
@@ -175,8 +175,7 @@ class Objects(Field):
             return super().leaf()
         if self._kinds <= {type(None)}:
             return Leaf(np.zeros(self.size, bool), np.zeros(self.size, bool))
-        column = columns_from([{"": value} for value in self._values], lambda _: True)[""]
-        return Leaf(np.ma.getdata(column), self.present())
+        return Leaf(np.ma.getdata(column_of(list(self._values))), self.present())
 
     def present(self) -> Mask | None:
         if type(None) not in self._kinds:

@@ -79,15 +79,15 @@ def _on(kind: Callable[[Any], Any], function: Callable[..., Any]) -> Callable[..
 
 def _compare(function: np.ufunc, a: Column, b: Column) -> Column:
     a, b = _named(a, b.enum), _named(b, a.enum)
-    if _is_text(a.values) == _is_text(b.values) and function in (np.equal, np.not_equal):
+    if not (_is_text(a.values) or _is_text(b.values)):
+        # A float32 is compared as it is stored, so that it equals the 0.1 that was put into it.
         return apply(function, a, b)
-    if _is_text(a.values) or _is_text(b.values):
-        absent = [c for c in (a, b) if c.known is not None and not c.known.any()]
-        if any(not np.size(c.values) for c in (a, b)) or absent:
-            return apply(lambda x, y: np.zeros(np.broadcast(x, y).shape, bool), a, b)
-        return _on(reals, function)(a, b)
-    # A float32 is compared as it is stored, so that it equals the 0.1 that was put into it.
-    return apply(function, a, b)
+    # A field without a schema has no type while it is missing.
+    typed = [c for c in (a, b) if not _is_text(c.values) and c.level and c.level.size]
+    numbers = any(c.known is None or c.known.any() for c in typed)
+    if function in (np.equal, np.not_equal) and not numbers:
+        return apply(lambda *sides: function(*(np.asarray(v, object) for v in sides)), a, b)
+    return _on(reals, function)(a, b)
 
 
 def _named(column: Column, enum: Mapping[str, int] | None) -> Column:

@@ -1,16 +1,18 @@
 """What OSI messages imply and do not say: the host, and the objects as they lie around it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+from osi3.osi_detectedobject_pb2 import DetectedMovingObject, DetectedStationaryObject
 from osi3.osi_object_pb2 import MovingObject
 from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_sensorview_pb2 import SensorView
 
 from sensorloop.batch import Ints
 from sensorloop.columns import Table
+from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_messages import MessageType
 from sensorloop.formats.osi_tables import DETECTED, THING
 from sensorloop.formats.osi_world import World, WorldStream, detected
@@ -29,23 +31,29 @@ def with_objects(
     """`message` with `objects` and `stationary`, and for ground truth with `host`."""
     name = message.name
 
-    def detections(member: str, field: str) -> Field:
+    def detections(member: str, field: str, each: Any) -> Field:
         counts, things = _stacked([detected(data, field) for data in payloads()], DETECTED)
         own = _around(things, np.zeros(len(things), THING))
         own["id"] = lambda: things["tracking_id"].astype(np.uint64)
-        rest = _Later(lambda: message.member(field).items[1])
+        rest = _Later(each, lambda: message.member(field).items[1])
         return Lists(counts, Members(f"{name}.{member}", len(things), own, rest))
 
     if kind is SensorData:
         members: Computed = {
-            "objects": lambda: detections("objects", "moving_object"),
-            "stationary": lambda: detections("stationary", "stationary_object"),
+            "objects": lambda: detections("objects", "moving_object", DetectedMovingObject),
+            "stationary": lambda: detections(
+                "stationary", "stationary_object", DetectedStationaryObject
+            ),
         }
         return Members(name, message.size, members, message)
 
     @cache
     def worlds() -> list[World]:
-        return [stream.read(data, kind) for data in payloads()]
+        try:
+            return [stream.read(data, kind) for data in payloads()]
+        except InvalidError as error:
+            # Less the advice, which is for sensor models.
+            raise InvalidError(f"{name}: {str(error).partition(';')[0]}") from None
 
     @cache
     def moving() -> tuple[Ints, Table, Ints]:
@@ -60,14 +68,14 @@ def with_objects(
         _, things, rows = moving()
         hosts = things.take(rows)
         own = _copied(hosts, "x", "y", "z", "yaw", "yaw_rate", "vx", "vy") | _facts(hosts)
-        return Members(f"{name}.host", len(rows), own, _Later(lambda: sent(rows)))
+        return Members(f"{name}.host", len(rows), own, _Later(MovingObject, lambda: sent(rows)))
 
     def objects() -> Field:
         counts, things, hosts = moving()
         rows = np.delete(np.arange(len(things)), hosts)
         others = things.take(rows)
         own = _around(others, things.take(hosts.repeat(counts - 1))) | _facts(others)
-        items = Members(f"{name}.objects", len(rows), own, _Later(lambda: sent(rows)))
+        items = Members(f"{name}.objects", len(rows), own, _Later(MovingObject, lambda: sent(rows)))
         return Lists(counts - 1, items)
 
     def stationary() -> Field:
@@ -84,12 +92,12 @@ def with_objects(
 class _Later(Field):
     """The objects' own fields, for which the whole message has to be parsed."""
 
-    def __init__(self, load: Callable[[], Field]) -> None:
+    def __init__(self, kind: Any, load: Callable[[], Field]) -> None:
         super().__init__("", 0)
-        self._load = cache(load)
+        self._descriptor, self._load = kind.DESCRIPTOR, cache(load)
 
-    def names(self) -> Any:
-        return self._load().names()
+    def names(self) -> Collection[str]:
+        return list(self._descriptor.fields_by_name)
 
     def _member(self, name: str) -> Field:
         return self._load().member(name)

@@ -18,13 +18,21 @@ INSTANT_BYTES = 64 << 20
 
 
 def timed_batches(
-    recording: Recording, names: Iterable[str], start_ns: int | None, end_ns: int | None
+    recording: Recording,
+    names: Iterable[str],
+    start_ns: int | None,
+    end_ns: int | None,
+    led_in: bool,
 ) -> Iterator[list[Timed]]:
-    """Each list is later than the last. They begin with what leads up to the start."""
+    """Each list is later than the last. With `led_in`, latched samples from earlier come first."""
     selection = recording.select(
-        list(names), start_ns=start_ns, end_ns=end_ns, latched=True, clock=recording.timeline
+        list(names), start_ns=start_ns, end_ns=end_ns, latched=led_in, clock=recording.timeline
     )
-    return (timed(recording, group) for group in merge(selection.unread()))
+    for group in merge(selection.unread()):
+        batches = timed(recording, group)
+        # Video comes from its keyframe on.
+        if batches := batches if led_in or start_ns is None else split(batches, start_ns)[1]:
+            yield batches
 
 
 def timed(recording: Recording, group: Group) -> list[Timed]:
@@ -74,7 +82,7 @@ def weight(each: Timed) -> int:
     return int(each[0].rows[:, SIZE].sum()) + ROW_BYTES * len(each[1])
 
 
-def split(batches: list[Timed], time_ns: int) -> tuple[list[Timed], list[Timed]]:
+def split(batches: Iterable[Timed], time_ns: int) -> tuple[list[Timed], list[Timed]]:
     """What is before that time, and the rest."""
     before, rest = [], []
     for batch, times in batches:

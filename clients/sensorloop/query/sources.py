@@ -48,6 +48,9 @@ class ChannelReader:
         self._sightings = sightings
         self._decoder = decoder_of(channel)
         self._worlds: WorldStream | None = None
+        self._run: str | None = None
+        self.remembers = False
+        """Whether a sample may rely on any before it, as OSI's do on a host that is named once."""
         self.sources = {path: Source(channel.name, self._signal(path)) for path in paths}
 
     def _signal(self, path: Path) -> str:
@@ -118,11 +121,15 @@ class ChannelReader:
         message = Protobuf(name, size, descriptor, lambda: _messages(decoder, batch))
         if descriptor.full_name not in _WITH_OBJECTS:
             return message
-        from sensorloop.formats.osi_messages import type_named
+        from sensorloop.formats.osi_messages import COMPLETE, RUN, type_named
         from sensorloop.formats.osi_world import WorldStream
         from sensorloop.query.osi import with_objects
 
-        self._worlds = self._worlds or WorldStream()
+        metadata = batch.channel.metadata
+        if not self._worlds or self._run != metadata.get(RUN):
+            self._worlds, self._run = WorldStream(), metadata.get(RUN)
+        complete = descriptor.name == "SensorData" or COMPLETE.items() <= metadata.items()
+        self.remembers = not complete
         payloads = cache(lambda: list(map(bytes, payloads_of(batch))))
         return with_objects(message, type_named(descriptor.full_name), payloads, self._worlds)
 

@@ -11,10 +11,10 @@ from sensorloop.batch import TIME, Batch, Ints, new_rows
 from sensorloop.channel import Channel
 from sensorloop.query.evaluator import INTERVAL, Evaluator
 from sensorloop.query.fields import Chain, Field, Mask
-from sensorloop.query.levels import ROWS, Levels
+from sensorloop.query.levels import ROWS, Levels, TooManyItems
 from sensorloop.query.messages import Sightings
 from sensorloop.query.operations import Column, reals
-from sensorloop.query.reading import Timed
+from sensorloop.query.reading import Timed, split
 from sensorloop.query.sources import ChannelReader, Source, last_of
 from sensorloop.query.syntax import Path, paths_in
 
@@ -125,8 +125,26 @@ class Stream:
         self._intervals: dict[Source, float] = {}
         self.add([])
 
+    @property
+    def remembers(self) -> bool:
+        return any(reader.remembers for reader in self._readers.values())
+
+    @property
+    def holds_all(self) -> bool:
+        return self._held.keys() >= set(self._sources.values())
+
     def add(self, batches: Sequence[Timed]) -> Values:
         """Each channel's samples come in their order."""
+        try:
+            return self._evaluate(batches)
+        except TooManyItems:
+            times = np.unique(np.concatenate([times for _, times in batches] or [[]]))
+            if len(times) < 2:
+                raise
+        halves = map(self.add, split(batches, times[len(times) // 2]))
+        return Values._make(map(np.concatenate, zip(*halves, strict=True)))
+
+    def _evaluate(self, batches: Sequence[Timed]) -> Values:
         runs = {s: [self._held[s]] if s in self._held else [] for s in self._sources.values()}
         times = {}
         for name in self._readers:
