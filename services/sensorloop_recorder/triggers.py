@@ -161,7 +161,8 @@ class Triggers:
     def _evaluate(self, trigger: _Trigger, old: list[Batch], new: list[Batch]) -> None:
         live, text = trigger.live, trigger.live.expression.text
         try:
-            live.add(old)
+            if old:
+                live.add(old)
             values = live.add(new)
         except Error as error:
             trigger.note(error)

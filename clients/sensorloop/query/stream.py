@@ -138,7 +138,7 @@ class Stream:
         try:
             return self._evaluate(batches)
         except TooManyItems:
-            times = np.unique(np.concatenate([times for _, times in batches] or [[]]))
+            times = np.unique(np.concatenate([times for _, times in batches]))
             if len(times) < 2:
                 raise
         halves = map(self.add, split(batches, times[len(times) // 2]))
