@@ -46,7 +46,8 @@ class Bench:
         """Runs `sensorloop NAME ARGUMENTS` in the folder, with its interpreter's start."""
         if self._warming_up:
             return
-        own = {"SENSORLOOP_ADDRESS": self.settings.address, "SENSORLOOP_DATA": self.settings.data}
+        address, data = self.settings.address, str(self.settings.data)
+        own = {"SENSORLOOP_ADDRESS": address, "SENSORLOOP_DATA": data}
         words = [sys.executable, "-m", "sensorloop_cli", *name.split(), *map(str, arguments)]
         with self.timing(f"`{name}`"):
             done = subprocess.run(words, cwd=self.folder, env=own, capture_output=True, text=True)

@@ -135,7 +135,8 @@ def _in_process(bench: Bench, samples: int, seconds: int) -> None:
             assert sum(sensorloop.export(path, folder / f"a.{suffix}").channels.values()) == samples
     with bench.timing("import from mcap"):
         report = sensorloop.import_files(folder / "a.mcap", folder / "imported.rec")
-        assert sum(report.channels.values()) == samples
+        # The export has added topics for viewers.
+        assert sum(report.channels[name] for name in recording.channels) == samples
 
 
 def _through_services(bench: Bench, samples: int) -> None:
