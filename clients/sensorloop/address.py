@@ -20,6 +20,11 @@ def host_and_port(address: str, what: str) -> tuple[str, int]:
     return host, int(port)
 
 
+def is_called(host: str, name: str) -> bool:
+    """Whether `name`, with or without the port, stands for the `host` NAME:PORT."""
+    return name.strip().lower() in (host.lower(), host.rpartition(":")[0].lower())
+
+
 def udp_address(address: str) -> tuple[socket.AddressFamily, Any]:
     """The family, and the address as a socket takes it."""
     host, port = host_and_port(address, "a UDP address")

@@ -80,8 +80,7 @@ def _parse(description: Mapping[str, Any]) -> Job:
         raise InvalidError(f"a job is a mapping with a name, not {description!r:.200}")
     fields = dict(description)
     # YAML reads `name: 2027` as a number, and `record:` with nothing under it as null.
-    if type(fields.get("name")) is int:
-        fields["name"] = str(fields["name"])
+    fields |= {key: str(fields[key]) for key in ("name", "host") if type(fields.get(key)) is int}
     for work in JOB_SERVICES.keys() & fields.keys():
         settings = fields[work] = fields[work] or {}
         if isinstance(settings, Mapping) and isinstance(settings.get("channels"), str):

@@ -39,3 +39,8 @@ def default_data_folder() -> Path:
 
 def recording_folder(data_folder: Path, name: str) -> Path:
     return data_folder / "recordings" / name
+
+
+def gathered_folder(data_folder: Path, name: str) -> Path:
+    """Where the parts of a recording of several hosts are brought together, to be read."""
+    return data_folder / "gathered" / name

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from google.protobuf.message import DecodeError, Message
 
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads
 from sensorloop.bus.wire import RELEASE, Frames, frame
 from sensorloop.errors import Error, LimitError
 from sensorloop.v1 import bus_pb2 as pb
@@ -55,22 +56,27 @@ class LocalPeer(asyncio.BufferedProtocol):
                 for slot in request.released:
                     self.holdings.release(slot)
                 self._call.handle(request)
-        except (Error, DecodeError) as error:
-            if isinstance(error, Error) and isinstance(self._call, SubscribeCall):
-                self.send(pb.SubscribeResponse(failure=failure(error)))
+        except DecodeError:
             self.transport.close()
+        except Error as error:
+            self.refuse(error)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._call.close()
         self.gone.set_result(None)
         self._free_if_left()
 
-    def send(self, response: Message) -> None:
+    def send(self, response: Message, payloads: Payloads = NO_PAYLOADS) -> None:
         if not self.transport.is_closing():
-            self.transport.write(frame(response))
+            self.transport.write(frame(response, payloads))
 
     def listen(self, reading: bool) -> None:
         (self.transport.resume_reading if reading else self.transport.pause_reading)()
+
+    def refuse(self, cause: Error) -> None:
+        if isinstance(self._call, SubscribeCall):
+            self.send(pb.SubscribeResponse(failure=failure(cause)))
+        self.transport.close()
 
     def disconnect(self, cause: Error) -> None:
         log.warning("disconnecting a client: %s", cause)

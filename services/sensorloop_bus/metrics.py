@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from sensorloop.channel import KINDS
-from sensorloop.v1.bus_pb2 import ListChannelsResponse
+from sensorloop.v1.bus_pb2 import HostStatus, ListChannelsResponse
 from sensorloop_bus.broker import Broker
 
 _KINDS: dict[int, str] = dict(enumerate(KINDS, 1))
@@ -23,7 +23,7 @@ class BusMetrics(Collector):
         return []
 
     def collect(self) -> Iterator[Metric]:
-        status = asyncio.run_coroutine_threadsafe(self._status(), self._loop).result()
+        status, hosts = asyncio.run_coroutine_threadsafe(self._status(), self._loop).result()
         for field, meaning in (
             ("samples", "Samples published."),
             ("payload_bytes", "Payload published."),
@@ -32,7 +32,8 @@ class BusMetrics(Collector):
             family = CounterMetricFamily(
                 f"sensorloop_bus_{field}", meaning, labels=["channel", "kind"]
             )
-            for channel in status.channels:
+            # Or a sum over all hosts would count a sample again wherever it has gone.
+            for channel in (c for c in status.channels if field == "dropped" or not c.host):
                 kind = _KINDS.get(channel.channel.kind, "other")
                 family.add_metric([channel.channel.name, kind], getattr(channel, field))
             yield family
@@ -44,6 +45,20 @@ class BusMetrics(Collector):
             ("pool_bytes", "All shared memory.", status.pool_bytes),
         ):
             yield GaugeMetricFamily(f"sensorloop_bus_{name}", meaning, value)
+        yield from _of_hosts(hosts)
 
-    async def _status(self) -> ListChannelsResponse:
-        return self._broker.status()
+    async def _status(self) -> tuple[ListChannelsResponse, list[HostStatus]]:
+        return self._broker.status(), self._broker.hosts.statuses() if self._broker.hosts else []
+
+
+def _of_hosts(hosts: list[HostStatus]) -> Iterator[Metric]:
+    up = GaugeMetricFamily("sensorloop_link_up", "1 while there is a link.", labels=["peer"])
+    received = CounterMetricFamily(
+        "sensorloop_link_received_bytes", "What has come over it.", labels=["peer"]
+    )
+    breaks = CounterMetricFamily("sensorloop_link_breaks", "How often it broke.", labels=["peer"])
+    for host in hosts:
+        up.add_metric([host.bus.host], not host.problem)
+        received.add_metric([host.bus.host], host.received_bytes)
+        breaks.add_metric([host.bus.host], host.breaks)
+    yield from (up, received, breaks)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from google.protobuf.message import Message
 
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads
 from sensorloop.bus.wire import MAX_MESSAGE_BYTES, WINDOW_BYTES
 from sensorloop.errors import Error
 from sensorloop.v1.bus_pb2 import Failure
@@ -18,11 +19,14 @@ class Peer(Protocol):
     def holdings(self) -> Holdings | None:
         """None for a client that shares no memory."""
 
-    def send(self, response: Message) -> None:
-        """Queues a response; it never waits."""
+    def send(self, response: Message, payloads: Payloads = NO_PAYLOADS) -> None:
+        """Queues a response; it never waits, and keeps none of the `payloads`."""
 
     def listen(self, reading: bool) -> None:
         """Stops or goes on reading requests."""
+
+    def refuse(self, cause: Error) -> None:
+        """Ends the call after what is queued for it."""
 
     def disconnect(self, cause: Error) -> None:
         """Drops the call, with what is queued for it."""

@@ -18,6 +18,10 @@ class Slot:
     def read(self, start: int, size: int) -> bytes:
         return self.pool.memory[self.offset + start : self.offset + start + size]
 
+    def view(self, start: int, size: int) -> memoryview:
+        """Good for as long as the slot is held."""
+        return memoryview(self.pool.memory)[self.offset + start : self.offset + start + size]
+
     def __del__(self) -> None:
         self.pool.returned.append((self.offset, self.size))
 
@@ -35,7 +39,7 @@ class Pool:
         os.ftruncate(self.fd, size)
         seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
         fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, seals)
-        self.memory = mmap.mmap(self.fd, size, access=mmap.ACCESS_READ)
+        self.memory = mmap.mmap(self.fd, size)
         # Finalisers may run anywhere, so they only leave a note here.
         self.returned: deque[tuple[int, int]] = deque()
         self._free = [(0, size)]
@@ -55,6 +59,13 @@ class Pool:
                 self._used += size
                 return Slot(self, start, size)
         return None
+
+    def store(self, payload: memoryview) -> Slot | None:
+        """For what has come inline. It leaves half of the pool to those who publish into it."""
+        slot = self.allocate(len(payload)) if self.used + len(payload) <= self.size // 2 else None
+        if slot:
+            slot.view(0, len(payload))[:] = payload
+        return slot
 
     def _collect(self) -> None:
         free = self._free

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sensorloop.bus import wire
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads
 from sensorloop.encodings import MAX_PAYLOAD_BYTES
 from sensorloop.errors import Error, InvalidError
+from sensorloop.sender import LARGE_BYTES
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.sample_pb2 import SampleBatch
 from sensorloop_bus.broker import Broker
@@ -22,14 +24,15 @@ MAX_COUNTER = 1 << 62
 class PublishCall:
     Request = pb.PublishRequest
 
-    def __init__(self, broker: Broker, peer: Peer) -> None:
-        self._broker, self._peer = broker, peer
+    def __init__(self, broker: Broker, peer: Peer, host: str = "") -> None:
+        """With a `host`, it brings the streams of that other host."""
+        self._broker, self._peer, self.host = broker, peer, host
         self._streams: dict[int, Stream] = {}
         self._overrunning: set[Stream] = set()
         self._lockstep: Lockstep | None = None
         self._handled = 0
 
-    def handle(self, request: pb.PublishRequest) -> None:
+    def handle(self, request: pb.PublishRequest, payloads: Payloads = NO_PAYLOADS) -> None:
         self._handled += 1
         response = pb.PublishResponse(handled=self._handled)
         moved: dict[int, Stream] = {}
@@ -44,7 +47,7 @@ class PublishCall:
                 moved[opening.stream] = self._streams[opening.stream] = stream
             except Error as error:
                 refused[opening.stream] = error
-        self._forward(request.batches, moved, refused)
+        self._forward(request.batches, payloads, moved, refused)
         for number, cause in refused.items():
             response.states.add(stream=number, failure=failure(cause))
             self._close(number)
@@ -87,19 +90,24 @@ class PublishCall:
             self._broker.end_lockstep(lockstep)
 
     def _forward(
-        self, batches: Iterable[SampleBatch], moved: dict[int, Stream], refused: dict[int, Error]
-    ) -> None:
-        """Hands one request's batches to their subscribers together."""
+        self,
+        batches: Iterable[SampleBatch],
+        payloads: Payloads,
+        moved: dict[int, Stream],
+        refused: dict[int, Error],
+    ) -> int:
+        """Hands one request's batches to their subscribers together, and gives what they cost."""
+        cost = 0
         deliveries: defaultdict[Subscriber, list[Parcel]] = defaultdict(list)
         steps: list[Delivery] = []
-        for message in batches:
+        for index, message in enumerate(batches):
             number = message.stream
             try:
                 if number in refused:
                     continue
                 if not (stream := self._streams.get(number)):
                     raise InvalidError(f"stream {number} is not open")
-                parcel = self._parcel(stream, message)
+                parcel = self._parcel(stream, message, payloads.get(index))
                 stream.accept(parcel, time.monotonic_ns())
             except Error as error:
                 refused[number] = error
@@ -121,25 +129,31 @@ class PublishCall:
                     deliveries[taker].append(parcel)
             stream.await_room(parcel, places)
             moved[number] = stream
+            cost += parcel.cost
         for subscriber, parcels in deliveries.items():
             subscriber.deliver(parcels)
         if self._lockstep and steps:
             self._lockstep.add(steps)
+        return cost
 
-    def _parcel(self, stream: Stream, message: SampleBatch) -> Parcel:
+    def _parcel(self, stream: Stream, message: SampleBatch, payload: memoryview | None) -> Parcel:
         slot = None
         if message.HasField("slot"):
             holdings, size = self._peer.holdings, message.slot.size
             slot = holdings.slots.get(message.slot.id) if holdings else None
             if slot is None or size > slot.size:
                 raise InvalidError(f"{stream.channel.name}: that slot is not lent to this client")
-        else:
+        elif payload is None:
             size = len(message.payload)
+        elif size := len(payload):
+            slot = self._broker.pool.store(payload) if size >= LARGE_BYTES else None
+            if slot is None:
+                message.payload = bytes(payload)
         if not message.HasField("counter"):
             message.counter = stream.counter
         if message.counter > MAX_COUNTER:
             raise InvalidError(f"{stream.channel.name}: the counter is over {MAX_COUNTER}")
-        message.end = False
+        message.end = message.cut = False
         wire.complete(message, stream.channel, size, message.counter, time.time_ns())
         return Parcel(stream, message, size, slot)
 

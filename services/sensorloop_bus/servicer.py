@@ -2,25 +2,25 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from typing import Any
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from prometheus_client import REGISTRY
 
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads, parsed, serialized
 from sensorloop.errors import Error, InvalidError, UnavailableError
 from sensorloop.services import SERVICES
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1 import bus_pb2_grpc as rpc
 from sensorloop_bus.broker import Broker
-from sensorloop_bus.local import LocalServer
+from sensorloop_bus.local import CallType, LocalServer
 from sensorloop_bus.metrics import BusMetrics
 from sensorloop_bus.peer import failure
 from sensorloop_bus.pool import Holdings, Pool
 from sensorloop_bus.publish_call import PublishCall
 from sensorloop_bus.subscribe_call import SubscribeCall
 from sensorloop_runtime.host import Host
-from sensorloop_runtime.mirror import Store, required
+from sensorloop_runtime.mirror import required
 from sensorloop_runtime.status import Context
 
 
@@ -29,62 +29,61 @@ class GrpcPeer:
 
     holdings: Holdings | None = None
 
-    def __init__(self) -> None:
-        self.responses: asyncio.Queue[Message | Exception | None] = asyncio.Queue()
+    def __init__(self, call_type: CallType, broker: Broker) -> None:
+        self.responses: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
+        self.call = call_type(broker, self)
         self._reading = asyncio.Event()
         self._reading.set()
 
-    def send(self, response: Message) -> None:
-        self.responses.put_nowait(response)
+    def send(self, response: Message, payloads: Payloads = NO_PAYLOADS) -> None:
+        self.responses.put_nowait(serialized(response, payloads))
 
     def listen(self, reading: bool) -> None:
         (self._reading.set if reading else self._reading.clear)()
+
+    def refuse(self, cause: Error) -> None:
+        if isinstance(self.call, SubscribeCall):
+            self.send(pb.SubscribeResponse(failure=failure(cause)))
+        self.responses.put_nowait(cause)
 
     def disconnect(self, cause: Error) -> None:
         while not self.responses.empty():
             self.responses.get_nowait()
         self.responses.put_nowait(cause)
 
-    async def feed(self, call: PublishCall | SubscribeCall, requests: AsyncIterator[Any]) -> None:
+    async def feed(self, requests: AsyncIterator[bytes]) -> None:
+        call: Any = self.call
         try:
-            async for request in requests:
-                call.handle(request)
+            async for data in requests:
+                call.handle(*parsed(call.Request, data))
                 await self._reading.wait()
             # A subscriber that has nothing more to say still listens.
             if isinstance(call, PublishCall):
                 self.responses.put_nowait(None)
+        except DecodeError:
+            self.refuse(InvalidError(f"that is no {call.Request.__name__}"))
+        except Error as error:
+            self.refuse(error)
         except Exception as error:
-            if isinstance(error, Error) and isinstance(call, SubscribeCall):
-                self.send(pb.SubscribeResponse(failure=failure(error)))
             self.responses.put_nowait(error)
 
 
 class BusServicer(rpc.BusServiceServicer):
-    def __init__(self, broker: Broker, local: LocalServer, redis: Store | None) -> None:
-        self._broker, self._local, self._redis = broker, local, redis
+    def __init__(self, broker: Broker, local: LocalServer, host: Host) -> None:
+        self._broker, self._local = broker, local
+        self._redis, self._own = host.redis, host.description
+        self._has_token = bool(host.settings.token)
         self._peers: set[GrpcPeer] = set()
         self._services: list[pb.Service] = []
         self._draining = asyncio.Event()
 
-    async def Publish(
-        self, requests: AsyncIterator[pb.PublishRequest], _: Context
-    ) -> AsyncIterator[pb.PublishResponse]:
-        peer = GrpcPeer()
-        async with aclosing(
-            self._run(PublishCall(self._broker, peer), peer, requests)
-        ) as responses:
-            async for response in responses:
-                yield response
+    # These two take and give their messages as bytes.
 
-    async def Subscribe(
-        self, requests: AsyncIterator[pb.SubscribeRequest], _: Context
-    ) -> AsyncIterator[pb.SubscribeResponse]:
-        peer = GrpcPeer()
-        call = SubscribeCall(self._broker, peer)
-        async with aclosing(self._run(call, peer, requests)) as responses:
-            async for response in responses:
-                yield response
-                call.written()
+    def Publish(self, requests: Any, _: Context) -> Any:
+        return self._run(GrpcPeer(PublishCall, self._broker), requests)
+
+    def Subscribe(self, requests: Any, _: Context) -> Any:
+        return self._run(GrpcPeer(SubscribeCall, self._broker), requests)
 
     async def Attach(self, request: pb.AttachRequest, _: Context) -> pb.AttachResponse:
         self._check_serving()
@@ -93,7 +92,17 @@ class BusServicer(rpc.BusServiceServicer):
     async def ListChannels(
         self, request: pb.ListChannelsRequest, _: Context
     ) -> pb.ListChannelsResponse:
-        return self._broker.status()
+        status = self._broker.status()
+        if self._broker.hosts:
+            self._broker.hosts.complete(status)
+        return status
+
+    async def ListHosts(self, request: pb.ListHostsRequest, _: Context) -> pb.ListHostsResponse:
+        self._check_serving()
+        others = self._broker.hosts.statuses() if self._broker.hosts else []
+        return pb.ListHostsResponse(
+            hosts=[pb.HostStatus(bus=self._own, has_token=self._has_token), *others]
+        )
 
     async def Register(
         self, request: pb.RegisterRequest, _: Context
@@ -128,26 +137,32 @@ class BusServicer(rpc.BusServiceServicer):
         if self._draining.is_set():
             raise UnavailableError("the bus is stopping")
 
-    async def _run(
-        self, call: PublishCall | SubscribeCall, peer: GrpcPeer, requests: AsyncIterator[Any]
-    ) -> Any:
+    async def _run(self, peer: GrpcPeer, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         self._check_serving()
         self._peers.add(peer)
-        feeding = asyncio.create_task(peer.feed(call, requests))
+        feeding = asyncio.create_task(peer.feed(requests))
         try:
-            while response := await peer.responses.get():
+            while (response := await peer.responses.get()) is not None:
                 if isinstance(response, Exception):
                     raise response
                 yield response
+                if isinstance(peer.call, SubscribeCall):
+                    peer.call.written()
         finally:
             feeding.cancel()
             self._peers.discard(peer)
-            call.close()
+            peer.call.close()
 
 
 async def install(host: Host) -> None:
     broker = Broker(Pool(host.settings.shared_memory_mib << 20))
-    servicer = BusServicer(broker, LocalServer(broker), host.redis)
-    host.offer(rpc.add_BusServiceServicer_to_server, servicer, pb.DESCRIPTOR)
+    servicer = BusServicer(broker, LocalServer(broker), host)
+    raw = "Publish", "Subscribe"
+    host.offer(rpc.add_BusServiceServicer_to_server, servicer, pb.DESCRIPTOR, raw)
+    if host.redis:
+        # Not at the top: it would cost each start of a bus that is alone.
+        from sensorloop_bus.hosts.servicer import join
+
+        await join(host, broker)
     host.resources.push_async_callback(servicer.drain)
     REGISTRY.register(BusMetrics(broker))

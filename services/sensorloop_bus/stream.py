@@ -1,5 +1,6 @@
 """One publisher's hold on one channel."""
 
+import time
 from collections import deque
 from itertools import accumulate
 from typing import TYPE_CHECKING, Protocol
@@ -40,6 +41,11 @@ class Stream:
         self.channel = Channel.from_proto(opening.channel)
         self.call: PublishCall | None = call
         """None once the publisher has gone."""
+        self.host = call.host
+        """Empty for this one."""
+        self.opened_ns, self.closed_ns = time.monotonic_ns(), 0
+        self.cut = False
+        """Whether it has ended with the link to its host."""
         self.counter = self.acknowledged = opening.counter
         self.subscribers: list[Subscriber] = []
         self.is_video = self.channel.encoding in VIDEO
@@ -98,7 +104,7 @@ class Stream:
             self.unacknowledged_bytes -= cost
 
     def close(self) -> None:
-        self.call = None
+        self.call, self.closed_ns = None, time.monotonic_ns()
         self._unacknowledged.clear()
 
     def state(self) -> pb.PublishResponse.State:
@@ -108,7 +114,8 @@ class Stream:
 
     def marker(self, end: bool = False) -> Parcel:
         """A batch without samples, which says how far the count has come."""
-        return Parcel(self, SampleBatch(stream=self.number, counter=self.counter, end=end))
+        message = SampleBatch(stream=self.number, counter=self.counter, end=end, cut=self.cut)
+        return Parcel(self, message)
 
     def status(self) -> pb.ChannelStatus:
         return pb.ChannelStatus(
@@ -119,6 +126,7 @@ class Stream:
             dropped=self.dropped,
             subscribers=[subscriber.start.client for subscriber in self.subscribers],
             lateness=self.lateness.to_proto(),
+            host=self.host,
         )
 
     def _order_due_times(self, message: SampleBatch) -> None:

@@ -1,14 +1,16 @@
 """One subscription's queue: what it may still be sent, and in what form."""
 
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from sensorloop.bus import wire
-from sensorloop.channel import matches
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads
 from sensorloop.errors import UnavailableError
 from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.sample_pb2 import SampleBatch
+from sensorloop_bus import wishes
 from sensorloop_bus.parcel import Parcel, Run
 from sensorloop_bus.peer import OVERRUN_BYTES, Peer
 from sensorloop_bus.timetable import Timetable
@@ -37,11 +39,12 @@ class Subscriber:
         self.locksteps: set[Lockstep] = set()
         """The runs that have sent it a step."""
         self.admitted = 0
+        self.joined_ns = time.monotonic_ns()
         self._peer = peer
         self._limit = start.queue_bytes or wire.DEFAULT_QUEUE_BYTES
         self._finished_bytes = self._finished_responses = 0
         self._unfinished: deque[int] = deque()
-        self._timetable = Timetable(start.early, self._keep_newest if start.latest else self._send)
+        self._timetable = Timetable(start.early, self._release)
         self._newest: dict[Stream, Run] = {}
         self._behind: set[Stream] = set()
         self._most_streams = 1
@@ -52,24 +55,30 @@ class Subscriber:
         return self.admitted - self._finished_bytes
 
     def wants(self, stream: "Stream") -> bool:
-        own = self.start.job and self.start.job == stream.opening.job
-        return not own and matches(stream.channel.name, self.start.patterns)
+        return wishes.wants(self.start, stream, across=bool(stream.host))
 
-    def announce(self, streams: list["Stream"]) -> None:
+    def announce(self, streams: list["Stream"], absence: wishes.Absence | None = None) -> None:
         """Sends one response that introduces `streams`, and then what they have retained."""
         response = pb.SubscribeResponse()
         retained: list[Parcel] = []
         for stream in streams:
             parcels = stream.retained
-            retained += parcels
+            counter = parcels[0].message.counter if parcels else stream.counter
+            owed = absence.owed_from(self.joined_ns, counter) if absence else counter
+            retained += [stream.marker()] if owed is not None and owed < counter else parcels
             self.streams.add(stream)
             stream.subscribers.append(self)
-            response.announcements.add(
+            told = response.announcements.add(
                 stream=stream.number,
                 channel=stream.opening.channel,
                 epoch=stream.opening.epoch,
-                counter=parcels[0].message.counter if parcels else stream.counter,
+                live=stream.opening.live,
+                counter=counter if owed is None else owed,
+                host=stream.host,
+                interrupted=owed is None,
             )
+            if stream.host and wishes.is_for_link(told.channel.name):
+                told.channel.name, told.channel.source = wishes.plain_name(told.channel.name), ""
         self._most_streams = max(self._most_streams, len(self.streams))
         size = response.ByteSize()
         self.admitted += size
@@ -167,6 +176,9 @@ class Subscriber:
             if stream.call:
                 stream.call.update(stream)
 
+    def _release(self, parcels: list[Parcel]) -> None:
+        (self._keep_newest if self.start.latest else self._send)(parcels)
+
     def _keep_newest(self, parcels: list[Parcel]) -> None:
         for parcel in parcels:
             if not parcel.samples:
@@ -187,26 +199,31 @@ class Subscriber:
 
     def _send(self, parcels: list[Parcel]) -> None:
         for run in wire.in_messages(parcels, lambda parcel: parcel.cost):
-            response = pb.SubscribeResponse()
-            for parcel in run:
-                self._pack(parcel, response.batches.add())
-            self._respond(response, sum(parcel.cost for parcel in run))
+            response, payloads = pb.SubscribeResponse(), {}
+            for index, parcel in enumerate(run):
+                if payload := self._pack(parcel, response.batches.add()):
+                    payloads[index] = payload
+            self._respond(response, sum([parcel.cost for parcel in run]), payloads)
 
-    def _pack(self, parcel: Parcel, message: SampleBatch) -> None:
+    def _pack(self, parcel: Parcel, message: SampleBatch) -> memoryview | None:
+        """Gives the payload that has yet to go with `message`, if there is one."""
         message.CopyFrom(parcel.message)
         if not (slot := parcel.slot):
-            return
+            return None
         pool, holdings = slot.pool, self._peer.holdings
         quota = min(self._limit + KEEP_BYTES, pool.size // 2)
         shared = holdings and parcel.size and pool.used <= POOL_PRESSURE * pool.size
         if holdings and shared and (key := holdings.grant(slot, quota)):
             message.slot.id = key
             message.slot.offset, message.slot.size = slot.offset + parcel.start, parcel.size
-        else:
-            message.payload = slot.read(parcel.start, parcel.size)
+            return None
+        message.ClearField("data")
+        return slot.view(parcel.start, parcel.size)
 
-    def _respond(self, response: pb.SubscribeResponse, cost: int) -> None:
+    def _respond(
+        self, response: pb.SubscribeResponse, cost: int, payloads: Payloads = NO_PAYLOADS
+    ) -> None:
         self._unfinished.append(cost)
         if self.locksteps:
             response.lockstep = True
-        self._peer.send(response)
+        self._peer.send(response, payloads)

@@ -37,6 +37,10 @@ class Timetable:
                 heapq.heappush(self._held, (leaves_ns, next(self._order), piece))
         self._run(now_ns)
 
+    def flush(self) -> None:
+        """Lets all go now."""
+        self._run(max(self._floors.values(), default=0))
+
     def clear(self) -> None:
         self._held.clear()
         self._run(0)

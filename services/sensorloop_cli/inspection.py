@@ -12,6 +12,7 @@ import sensorloop
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError, UnavailableError
 from sensorloop.services import SERVICES
+from sensorloop.v1.bus_pb2 import ChannelStatus
 from sensorloop_cli.output import (
     backend_text,
     describe,
@@ -87,6 +88,37 @@ def all_hosts(address: str | None, as_json: bool) -> None:
         )
 
 
+def hosts(address: str | None, as_json: bool) -> None:
+    with sensorloop.connect(address) as loop:
+        own, *others = loop.hosts()
+    fields = "problem", "round_trip_ns", "clock_offset_ns", "received_bytes", "breaks"
+    places = {
+        h.bus.host: f"{h.bus.address or loop.address.rpartition(':')[0]}:{h.bus.port}"
+        for h in (own, *others)
+    }
+    if as_json:
+        print_json(
+            [
+                {"host": h.bus.host, "address": places[h.bus.host]}
+                | {f: getattr(h, f) for f in fields}
+                for h in (own, *others)
+            ]
+        )
+        return
+    rows = [
+        (
+            *(h.bus.host, places[h.bus.host], f"{h.round_trip_ns / 1e6:.2f}"),
+            *(f"{h.clock_offset_ns / 1e6:+.2f}", size_text(h.received_bytes), h.breaks),
+            h.problem or "up",
+        )
+        for h in others
+    ]
+    print_table(
+        ["host", "address", ">round trip ms", ">clock ms", ">received", ">breaks", "link"],
+        [(own.bus.host, places[own.bus.host], "", "", "", "", "this host"), *rows],
+    )
+
+
 def channels(address: str | None, as_json: bool) -> None:
     with sensorloop.connect(address) as loop:
         listed = [(Channel.from_proto(s.channel), s) for s in loop.channels().channels]
@@ -96,9 +128,9 @@ def channels(address: str | None, as_json: bool) -> None:
                 describe(channel)
                 | {
                     name: getattr(s, name)
-                    for name in ("publisher", "samples", "payload_bytes", "dropped")
+                    for name in ("publisher", "samples", "payload_bytes", "dropped", "host")
                 }
-                | {"subscribers": list(s.subscribers)}
+                | {"subscribers": list(s.subscribers), "rivals": list(s.rivals)}
                 for channel, s in listed
             ]
         )
@@ -123,11 +155,17 @@ def channels(address: str | None, as_json: bool) -> None:
                 size_text(s.payload_bytes),
                 s.dropped,
                 len(s.subscribers),
-                s.publisher or "gone (latched)",
+                _publisher_text(s),
             )
             for channel, s in listed
         ],
     )
+
+
+def _publisher_text(status: ChannelStatus) -> str:
+    where = f" through {status.host}" * bool(status.host)
+    rivals = f"; also on {', '.join(status.rivals)}, unheard" * bool(status.rivals)
+    return (status.publisher or "gone (latched)") + where + rivals
 
 
 def _services(address: str | None, names: Sequence[str]) -> list[dict[str, Any]]:

@@ -20,12 +20,14 @@ CHECK_SECONDS = 0.1
 PATIENCE_SECONDS = 15.0
 
 
-def list_jobs(address: str | None, as_json: bool) -> None:
+def list_jobs(address: str | None, host: str | None, all_hosts: bool, as_json: bool) -> None:
     with sensorloop.connect(address) as loop:
-        _print_jobs(loop.jobs.list(), as_json)
+        _print_jobs(loop.jobs.list(host=host, all_hosts=all_hosts), as_json, all_hosts)
+        for away in (other for other in loop.hosts() if all_hosts and other.problem):
+            print(printable(f"{away.bus.host} is away: {away.problem}"), file=sys.stderr)
 
 
-def create(address: str | None, file: Path, as_json: bool) -> None:
+def create(address: str | None, file: Path, host: str | None, as_json: bool) -> None:
     from sensorloop_runtime.config import load_settings
 
     if not (jobs := load_settings(file).jobs):
@@ -34,16 +36,23 @@ def create(address: str | None, file: Path, as_json: bool) -> None:
         started = []
         for job in jobs:
             try:
-                started.append(loop.jobs.create(job))
+                started.append(loop.jobs.create(job | {"host": job.get("host") or host}))
             except Error as error:
                 so_far = f" (the {len(started)} before it are running)" if started else ""
                 raise Error(f"the job {job['name']!r}{so_far}: {error}") from None
-    _print_jobs(started, as_json)
+    _print_jobs(started, as_json, any(status.job.host for status in started))
 
 
-def stop(address: str | None, name: str, service: str | None, as_json: bool) -> None:
+def stop(
+    address: str | None, name: str, service: str | None, as_json: bool, host: str | None = None
+) -> None:
     with sensorloop.connect(address) as loop:
-        _conclude(loop.jobs.stop(name, service), as_json)
+        if {service_of(s.job) for s in loop.jobs.named(name, service, host)} == {
+            "recorder"
+        } and not host:
+            _conclude(loop.recordings.stop(name), as_json)
+        else:
+            _conclude(loop.jobs.stop(name, service, host=host), as_json)
 
 
 def record(
@@ -54,28 +63,25 @@ def record(
     detach: bool,
     as_json: bool,
 ) -> None:
-    _run(address, {"name": name, "record": settings}, seconds, detach, as_json)
-
-
-def _run(
-    address: str | None, job: dict[str, Any], seconds: float | None, detach: bool, as_json: bool
-) -> None:
-    """Follows a new job to its end, and stops it after `seconds` or at a signal."""
+    """Follows a new recording to its end, and stops it after `seconds` or at a signal."""
     interrupted = stop_signal()
     with sensorloop.connect(address) as loop:
-        status = loop.jobs.create(job)
+        status = loop.recordings.start(name, settings.pop("channels") or [], **settings)
         if detach:
             _print_jobs([status], as_json)
             return
-        name, service = status.job.name, service_of(status.job)
-        print(f"the {service} job {name} is running; Ctrl-C stops it", file=sys.stderr)
+        # Parts are followed through whichever of them is there.
+        host = None if status.job.local else status.host
+        print(f"the recorder job {name} is running; Ctrl-C stops it", file=sys.stderr)
         started = answered = time.monotonic()
         with progress(name, seconds) as advance:
             while status.state == pb.JOB_STATE_RUNNING:
                 ending = interrupted.wait(CHECK_SECONDS)
                 ending |= seconds is not None and time.monotonic() - started >= seconds
                 try:
-                    status = (loop.jobs.stop if ending else loop.jobs.status)(name, service)
+                    status = (loop.recordings.stop if ending else loop.recordings.progress)(
+                        name, host
+                    )
                 except UnavailableError:
                     if time.monotonic() - answered > PATIENCE_SECONDS:
                         raise
@@ -102,17 +108,16 @@ def _conclude(status: pb.JobStatus, as_json: bool) -> None:
         raise Error(status.message)
 
 
-def _print_jobs(statuses: Sequence[pb.JobStatus], as_json: bool) -> None:
+def _print_jobs(statuses: Sequence[pb.JobStatus], as_json: bool, with_hosts: bool = False) -> None:
     jobs = [_as_dict(status) for status in statuses]
     if as_json:
         print_json(jobs)
         return
+    hosts = ["host"] * with_hosts
+    keys = [*hosts, "name", "service", "state", "samples", "missed", "message"]
     print_table(
-        ["job", "service", "state", ">samples", ">missed", "message"],
-        [
-            [job[key] for key in ("name", "service", "state", "samples", "missed", "message")]
-            for job in jobs
-        ],
+        [*hosts, "job", "service", "state", ">samples", ">missed", "message"],
+        [[job[key] for key in keys] for job in jobs],
     )
 
 
@@ -124,6 +129,7 @@ def _as_dict(status: pb.JobStatus) -> dict[str, Any]:
     fields = pb.JobStatus.Output.DESCRIPTOR.fields_by_name
     return MessageToDict(status.job, preserving_proto_field_name=True) | {
         "service": service_of(status.job),
+        "host": status.host,
         "state": _state(status),
         "message": status.message,
         "samples": sum(output.samples for output in status.outputs.values()),

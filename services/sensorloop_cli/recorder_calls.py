@@ -2,16 +2,18 @@
 
 import mimetypes
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import sensorloop
 from sensorloop.drafts import drafted
-from sensorloop.errors import ConflictError, file_errors
+from sensorloop.errors import ConflictError, DamagedError, UnavailableError, file_errors
 from sensorloop.rec.annotations import MAX_ATTACHED_BYTES
 from sensorloop.rec.describe import as_dict
 from sensorloop.rec.disk import sync_folder
 from sensorloop.rec.mapped import numbered_segments, rec_files
+from sensorloop.rec.parts import OWN_TAG, is_part_file, missing_text
 from sensorloop_cli import recording_report as report
 from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
 
@@ -39,7 +41,15 @@ def list_recordings(address: str | None, query: Mapping[str, Any], as_json: bool
                 *[info.host] * query["all_hosts"],
                 *(info.name, report.date_text(info.start_time_ns), f"{info.seconds:.1f}"),
                 *(info.samples, size_text(info.size), info.mark_count),
-                ": ".join(filter(None, [report.state_text(info), info.problem])),
+                ": ".join(
+                    filter(
+                        None,
+                        [
+                            report.state_text(info) + " (a part)" * (OWN_TAG in info.tags),
+                            info.problem,
+                        ],
+                    )
+                ),
                 report.tags_text(info.tags),
             )
             for info in found
@@ -59,21 +69,23 @@ def describe(address: str | None, name: str, as_json: bool) -> None:
 
 def download(address: str | None, name: str, out: Path | None, force: bool) -> None:
     with sensorloop.connect(address) as loop:
-        sizes = {info.name: info.size for info in loop.recordings.list()}
-        if name not in sizes:
-            # For its error.
-            loop.recordings.describe(name)
+        size = next((info.size for info in loop.recordings.list() if info.name == name), None)
+        if size is None or loop.hosts()[1:]:
+            # One that is damaged has no description, and can still be had.
+            with suppress(DamagedError):
+                size = loop.recordings.describe(name).size
         out = out or Path(name)
         with file_errors(out):
             old = set(rec_files(out) if out.is_dir() else ())
-            if old and (others := old.difference(numbered_segments(out))):
+            unnumbered = old and old.difference(numbered_segments(out))
+            if others := [path for path in unnumbered if not is_part_file(path)]:
                 raise ConflictError(
                     f"{out} holds another recording, {min(others).name}; name a new folder"
                 )
             if out.is_file() or (old and not force):
                 cure = "it is a file" if out.is_file() else "--force replaces its segments"
                 raise ConflictError(f"{out} exists already; {cure}")
-        with drafted(out, force) as scratch, progress(name, sizes.get(name)) as advance:
+        with drafted(out, force) as scratch, progress(name, size) as advance:
             files = list(loop.recordings.download(name, scratch / name, advance).iterdir())
             with file_errors(out):
                 for file in files:
@@ -83,6 +95,9 @@ def download(address: str | None, name: str, out: Path | None, force: bool) -> N
             stale.unlink()
         sync_folder(out)
     print(printable(str(out)))
+    with suppress(DamagedError), sensorloop.Recording(out) as recording:
+        if recording.missing_parts:
+            raise UnavailableError(missing_text(recording.missing_parts))
 
 
 def mark(

@@ -8,6 +8,7 @@ from typing import Any
 
 from sensorloop.channel import Channel
 from sensorloop.rec.describe import as_dict
+from sensorloop.rec.parts import Part, is_own_tag
 from sensorloop.v1.recorder_pb2 import ChannelClock, HostClock, RecordingInfo
 from sensorloop_cli.output import (
     describe,
@@ -22,9 +23,10 @@ MAX_MARKS_SHOWN = 50
 _DETAILS = ("seals", "channels", "marks", "attachments", "clock_health")
 
 
-def show(info: RecordingInfo, path: Path | None, as_json: bool) -> None:
+def show(info: RecordingInfo, path: Path | None, as_json: bool, parts: Sequence[Part] = ()) -> None:
     if as_json:
-        print_json(({"path": str(path)} if path else {}) | _detailed(info))
+        listed = {"parts": [part._asdict() for part in parts]} if parts else {}
+        print_json(({"path": str(path)} if path else {}) | _detailed(info) | listed)
         return
     files = f" in {info.segments} segments" if info.segments > 1 else ""
     packing = ["compressed"] * info.compressed + ["encrypted"] * info.encrypted
@@ -32,12 +34,16 @@ def show(info: RecordingInfo, path: Path | None, as_json: bool) -> None:
     facts += [*packing, state_text(info), f"started {date_text(info.start_time_ns)}"]
     print(printable(f"{path or info.name}: {', '.join(facts)}"))
     if info.problem:
-        print(printable(f"ended early: {info.problem}"))
+        what = "incomplete" if info.problem.endswith(" is missing") else "ended early"
+        print(printable(f"{what}: {info.problem}"))
+    for part in (part for part in parts if part.present):
+        moved = f", its internal clock moved by {part.shift_ns / 1e9:+.6f} s" * bool(part.shift_ns)
+        print(printable(f"recorded on {part.host}{moved}"))
     if info.interruptions:
         print(
             f"interruptions: {info.interruptions}; what was lost in them is not counted as missed"
         )
-    if info.tags:
+    if tags_text(info.tags):
         print(printable(f"tags: {tags_text(info.tags)}"))
     for file in info.attachments:
         print(printable(f"attached: {file.name}, {file.media_type}, {size_text(file.size)}"))
@@ -69,7 +75,8 @@ def date_text(host_ns: int) -> str:
 
 
 def tags_text(tags: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value}" if value else name for name, value in sorted(tags.items()))
+    shown = sorted((name, value) for name, value in tags.items() if not is_own_tag(name))
+    return ", ".join(f"{name}={value}" if value else name for name, value in shown)
 
 
 def print_host_clock(host: HostClock) -> None:

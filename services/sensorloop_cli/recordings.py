@@ -1,33 +1,44 @@
 """`info` and `verify`."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import sensorloop
-from sensorloop.errors import DamagedError, NotFoundError, UnavailableError, file_errors
+from sensorloop.errors import DamagedError, Error, NotFoundError, UnavailableError, file_errors
 from sensorloop.rec.describe import describe
 from sensorloop.rec.keys import load_key
 from sensorloop.rec.mapped import segment_paths
+from sensorloop.rec.parts import missing_text
 from sensorloop.rec.recording import Recording
-from sensorloop.rec.verify import verify
+from sensorloop.rec.verify import Problem, verify
 from sensorloop.services import default_data_folder, recording_folder
 from sensorloop_cli import recording_report
 from sensorloop_cli.output import print_json, printable, progress, size_text
 
 
-def find(rec: str, address: str | None) -> Path:
-    """A path as it stands; or else a name or path in the data folder of the bus, or the default."""
+def find(rec: str, address: str | None, fresh: bool = False) -> Path:
+    """A path as it stands; or else a name or path in the data folder of the bus, or the default.
+
+    The parts of a recording of several hosts are gathered there, and with `fresh` all anew.
+    """
     with file_errors(rec):
         if Path(rec).exists():
             return Path(rec)
         data = default_data_folder()
         with suppress(UnavailableError, KeyError), sensorloop.connect(address) as loop:
             data = Path(loop.services()["bus"].data_folder)
+            if whole := loop.recordings.gather(rec, fresh, _gathering):
+                return whole
         for path in recording_folder(data, rec), data / rec:
             if path.exists():
                 return path
     raise NotFoundError(f"{rec}: no such file, and no such recording in {data}")
+
+
+def _gathering(host: str, size: int) -> AbstractContextManager[Callable[[int], None]]:
+    return progress(f"fetching from {host}", size)
 
 
 def size_of(path: Path) -> int:
@@ -37,12 +48,18 @@ def size_of(path: Path) -> int:
 
 def info(path: Path, key_file: Path | None, as_json: bool) -> None:
     with Recording(path, load_key(key_file) if key_file else None) as recording:
-        recording_report.show(describe(recording), path, as_json)
+        described = describe(recording)
+        problems = described.problem, missing_text(recording.missing_parts)
+        described.problem = "; ".join(filter(None, problems))
+        recording_report.show(described, path, as_json, recording.parts)
 
 
 def check(path: Path, as_json: bool) -> None:
     with progress("verifying", size_of(path)) as advance:
         report = verify(path, advance)
+    with suppress(Error), Recording(path) as recording:
+        for host in recording.missing_parts:
+            report.problems.append(Problem(str(path), 0, 0, f"{path}: {missing_text([host])}"))
     if as_json:
         print_json({"ok": not report.problems} | asdict(report))
     elif not report.problems:

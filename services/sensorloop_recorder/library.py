@@ -17,7 +17,7 @@ from sensorloop.rec.describe import describe
 from sensorloop.rec.disk import remove_if_empty, sync_folder
 from sensorloop.rec.mapped import numbered_segments, segment_paths
 from sensorloop.rec.recording import Recording
-from sensorloop.services import recording_folder
+from sensorloop.services import gathered_folder, recording_folder
 from sensorloop.v1 import recorder_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class Library:
     """Thread-safe."""
 
     def __init__(self, data_folder: Path) -> None:
+        self._data_folder = data_folder
         self.root = recording_folder(data_folder, "")
         with file_errors(self.root):
             self.root.mkdir(parents=True, exist_ok=True)
@@ -104,6 +105,8 @@ class Library:
     def discard(self, name: str) -> Path:
         """Takes a recording out of the library at one stroke. `purge` then frees its space."""
         discarded = self.root / f"{_DISCARDED}{secrets.token_hex(8)}"
+        gathered = gathered_folder(self._data_folder, checked_job_name(name, "recording"))
+        shutil.rmtree(gathered, ignore_errors=True)
         with file_errors(name):
             return self.folder(name).rename(discarded)
 

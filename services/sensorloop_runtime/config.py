@@ -6,7 +6,7 @@ import socket
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -18,6 +18,7 @@ from pydantic import BeforeValidator, Field, IPvAnyAddress, SecretStr
 from sensorloop import secret
 from sensorloop.bus.access import Access, checked_token
 from sensorloop.bus.connection import Connection
+from sensorloop.channel import as_patterns
 from sensorloop.errors import InvalidError, LimitError, file_errors
 from sensorloop.job import as_job, service_of
 from sensorloop.services import BUS_PORT, HTTP_PORT, PORTS, TOKEN_VARIABLE, default_data_folder
@@ -31,6 +32,8 @@ _PLAIN = {
     "port": PORTS["bus"][1],
     "http_port": PORTS["gateway"][1],
     "redis": "SENSORLOOP_REDIS",
+    "host_name": "SENSORLOOP_HOST_NAME",
+    "advertise": "SENSORLOOP_ADVERTISE",
 }
 _SECRETS = {"token": TOKEN_VARIABLE, "redis_password": "SENSORLOOP_REDIS_PASSWORD"}
 
@@ -39,6 +42,10 @@ Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 def _lower(value: object) -> str:
     return str(value).lower()
+
+
+def _listed(patterns: object) -> object:
+    return [patterns] if isinstance(patterns, str) else patterns
 
 
 def _numeric(host: object) -> str:
@@ -103,7 +110,11 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     tls: Tls | None = None
     redis: SecretStr | None = None
     redis_password: SecretStr = SecretStr("")
-    host_name: str = Field(default_factory=socket.gethostname, pattern=r"^[A-Za-z0-9_.-]+$")
+    host_name: str = Field(
+        coerce_numbers_to_str=True, default_factory=socket.gethostname, pattern=r"^[A-Za-z0-9_.-]+$"
+    )
+    advertise: str = ""
+    shared_channels: Annotated[list[str], BeforeValidator(_listed)] = ["*"]
     encoder: EncoderConfig = EncoderConfig()
     preprocess: PreprocessConfig = PreprocessConfig()
     recorder: RecorderConfig = RecorderConfig()
@@ -114,6 +125,11 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     def address(self) -> str:
         """Where programs on this host find the bus."""
         return f"{self.own_host}:{self.port}"
+
+    @property
+    def host(self) -> str:
+        """What other hosts call this one."""
+        return f"{self.host_name}:{self.port}"
 
     @property
     def own_host(self) -> str:
@@ -147,6 +163,21 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     @classmethod
     def _usable(cls, token: SecretStr) -> SecretStr:
         return token and SecretStr(checked_token(token.get_secret_value()))
+
+    @pydantic.field_validator("advertise")
+    @classmethod
+    def _dialable(cls, address: str) -> str:
+        address = address.strip()
+        with suppress(ValueError):
+            return f"[{IPv6Address(address.strip('[]'))}]"
+        if not re.fullmatch(r"[A-Za-z0-9_.-]*", address) or address == "0.0.0.0":
+            raise ValueError("it is this host's name or IP address, without a port")
+        return address
+
+    @pydantic.field_validator("shared_channels")
+    @classmethod
+    def _patterns(cls, patterns: list[str]) -> list[str]:
+        return patterns and as_patterns(patterns)
 
     @pydantic.field_validator("redis")
     @classmethod
@@ -185,8 +216,8 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     @pydantic.field_validator("jobs")
     @classmethod
     def _distinct(cls, jobs: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
-        names = Counter((service_of(job), job.name) for job in map(as_job, jobs or ()))
-        for (service, name), count in names.items():
+        names = Counter((service_of(j), j.name, j.host) for j in map(as_job, jobs or ()))
+        for (service, name, _), count in names.items():
             if count > 1:
                 raise ValueError(f"{count} jobs of the {service} service are called {name!r}")
         return jobs

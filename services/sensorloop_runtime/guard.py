@@ -4,19 +4,22 @@ import hmac
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import grpc
 import pydantic
-from cryptography import x509
 
 from sensorloop.bus.access import read_certificates
 from sensorloop.errors import AccessError, InvalidError, file_errors
 from sensorloop.services import TOKEN_VARIABLE
 from sensorloop_runtime.status import Context, reported
 
-# It tells no more than the open port does, and probes have no way to send a token.
-_OPEN_TO_ALL = "/grpc.health.v1.Health/Check"
+if TYPE_CHECKING:
+    from cryptography import x509
+
+# The first tells no more than the open port does, and probes have no way to send a token. The
+# second asks for a proof instead, so that a host need not send the token to find out who is there.
+_OPEN_TO_ALL = ("/grpc.health.v1.Health/Check", "/sensorloop.v1.LinkService/Greet")
 
 
 File = Annotated[Path, pydantic.AfterValidator(Path.expanduser)]
@@ -45,7 +48,7 @@ class TokenInterceptor(grpc.aio.ServerInterceptor):
         details: grpc.HandlerCallDetails,
     ) -> Any:
         try:
-            if details.method != _OPEN_TO_ALL:
+            if details.method not in _OPEN_TO_ALL:
                 headers = dict(details.invocation_metadata or ())
                 check_bearer(self._token, str(headers.get("authorization", "")))
         except AccessError as error:
@@ -95,6 +98,8 @@ class Tls(pydantic.BaseModel, extra="forbid", frozen=True):
 
     def server_name(self) -> str:
         """One that the certificate has. Services call each other by address, which it may lack."""
+        from cryptography import x509
+
         try:
             names = self._certificate().extensions.get_extension_for_class(
                 x509.SubjectAlternativeName
@@ -106,7 +111,10 @@ class Tls(pydantic.BaseModel, extra="forbid", frozen=True):
         except (x509.ExtensionNotFound, IndexError):
             raise InvalidError(f"{self.cert} names no host in its subjectAltName") from None
 
-    def _certificate(self) -> x509.Certificate:
+    def _certificate(self) -> "x509.Certificate":
+        # Not at the top: it would cost each start of a service that has no TLS.
+        from cryptography import x509
+
         content = read_certificates(self.cert)
         try:
             return x509.load_pem_x509_certificate(content)

@@ -2,15 +2,18 @@
 
 import asyncio
 import errno
+import gc
 import logging
 import os
 import random
 import resource
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from ipaddress import ip_address
 from typing import Any
+from urllib.parse import urlsplit
 
 import grpc
 import uvloop
@@ -37,7 +40,12 @@ MAX_STREAMS, MAX_BUS_STREAMS = 256, 2048
 LEASE_SECONDS = 5
 
 # With so_reuseport on, a second bus would bind the same port without complaint.
-_SERVER_OPTIONS = (*MESSAGE_OPTIONS, ("grpc.so_reuseport", 0))
+_SERVER_OPTIONS = (
+    *MESSAGE_OPTIONS,
+    ("grpc.so_reuseport", 0),
+    # Other hosts ping each second, to find a link that has been cut.
+    ("grpc.http2.max_ping_strikes", 0),
+)
 
 
 class Host:
@@ -52,24 +60,30 @@ class Host:
         self.settings = settings
         self.resources = AsyncExitStack()
         self.redis = Store(settings) if settings.redis else None
+        self._calls = StatusInterceptor(MAX_BUS_STREAMS if name == "bus" else MAX_STREAMS)
         self._server = grpc.aio.server(
-            interceptors=[
-                TokenInterceptor(settings.token.get_secret_value()),
-                StatusInterceptor(MAX_BUS_STREAMS if name == "bus" else MAX_STREAMS),
-            ],
+            interceptors=[TokenInterceptor(settings.token.get_secret_value()), self._calls],
             options=_SERVER_OPTIONS,
             maximum_concurrent_rpcs=MAX_CALLS,
         )
         self._offered: list[str] = []
         self.description = bus_pb2.Service(
             name=name,
-            host=f"{settings.host_name}:{settings.port}",
+            host=settings.host,
             pid=os.getpid(),
             version=sensorloop.__version__,
             data_folder=str(settings.data),
         )
 
-    def offer(self, add: Callable[[Any, Any], None], servicer: object, api: FileDescriptor) -> None:
+    def offer(
+        self,
+        add: Callable[[Any, Any], None],
+        servicer: object,
+        api: FileDescriptor,
+        raw: Iterable[str] = (),
+    ) -> None:
+        """The methods named in `raw` take and give their messages as bytes."""
+        self._calls.raw_methods.update(raw)
         add(servicer, self._server)
         self._offered += [service.full_name for service in api.services_by_name.values()]
 
@@ -148,10 +162,16 @@ class Host:
     @asynccontextmanager
     async def _leased(self) -> AsyncIterator[None]:
         """Keeps the service in Redis, where other hosts find it."""
-        fields = {self.name: self.description.SerializeToString()}
+
+        def fields() -> dict[str, bytes]:
+            # Each time, since a host may start without a network, or be given another address.
+            self.description.address = advertised(self.settings)
+            return {self.name: self.description.SerializeToString()}
+
         async with AsyncExitStack() as stack:
             if redis := self.redis:
-                lease = Mirror(redis, redis.key("service", self.name), fields.copy, LEASE_SECONDS)
+                self.description.server_name = self.settings.access.server_name
+                lease = Mirror(redis, redis.key("service", self.name), fields, LEASE_SECONDS)
                 stack.push_async_callback(asyncio.to_thread, lease.close)
             yield
 
@@ -161,6 +181,8 @@ def run(
 ) -> None:
     """Runs a service until SIGTERM or SIGINT, or until the pipe `lifeline` is closed."""
     start_logging(name, settings)
+    # Spares each full collection, and the exit, a pass over all that was imported.
+    gc.freeze()
     # The usual 1,024 descriptors would run out long before any stated limit is reached.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -179,6 +201,19 @@ def run(
         await Host(name, settings).serve(install, stop)
 
     uvloop.run(main())
+
+
+def advertised(settings: Settings) -> str:
+    """Where other hosts reach this one: by default, at its address on the way to Redis."""
+    if settings.advertise or not settings.listen.is_unspecified:
+        return settings.advertise or settings.bound_host
+    family = family_of(str(settings.listen))
+    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        # It only picks the route, and sends nothing.
+        probe.connect((urlsplit(f"//{settings.redis_place}").hostname or LOOPBACK, 1))
+        if not (own := ip_address(probe.getsockname()[0])).is_loopback:
+            return f"[{own}]" if own.version == 6 else str(own)
+    return socket.gethostname()
 
 
 def start_logging(name: str, settings: Settings) -> None:

@@ -70,7 +70,10 @@ class JobContext:
         """Gives more of the status's message, for a job that words it when asked."""
         self._waits: dict[int, str] = {}
         self.outputs: defaultdict[str, Output] = defaultdict(Output)
-        self.loop = settings.connect(job=f"{service} job {job.name}", stall_seconds=STALL_SECONDS)
+        self._settings = settings
+        self.loop = settings.connect(
+            job=f"{service} job {job.name}", local=job.local, stall_seconds=STALL_SECONDS
+        )
 
     def stop(self) -> None:
         self.stopping.set()
@@ -81,6 +84,10 @@ class JobContext:
         if message and message != self.message:
             log.warning("job %s: %s", self.job.name, message)
         self.message = message
+
+    def whole_recording(self, name: str) -> str:
+        """For one that several hosts have recorded, where its parts have been brought."""
+        return str((self._settings.redis and self.loop.recordings.gather(name)) or name)
 
     def receive(self, receiver: Receiver) -> Iterator[list[Batch]]:
         """Gives batches until the job is stopped, and then those that the bus had by then."""
@@ -121,4 +128,10 @@ class JobContext:
         }
         notes = self.message, self.describe(), *self._waits.copy().values()
         message = "; ".join(filter(None, notes))
-        return pb.JobStatus(job=self.job, state=self.state, message=message, outputs=outputs)
+        return pb.JobStatus(
+            job=self.job,
+            state=self.state,
+            message=message,
+            outputs=outputs,
+            host=self._settings.host,
+        )

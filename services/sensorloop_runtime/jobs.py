@@ -1,5 +1,6 @@
 """Running a service's jobs, each on its own thread and its own connection to the bus."""
 
+import gc
 import hashlib
 import logging
 import threading
@@ -11,6 +12,7 @@ from functools import partial
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from sensorloop.address import is_called
 from sensorloop.errors import (
     ConflictError,
     Error,
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 
 MAX_JOBS = 256
 ENDED_JOBS_LISTED = 100
+COLLECT_SECONDS = 0.5
 
 
 class JobRunner(Collector):
@@ -55,7 +58,10 @@ class JobRunner(Collector):
             self._store.restore(redis)
         stored = {job.name: (job, declared) for job, declared in self._store.jobs()}
         if self._settings.jobs is not None:
-            jobs = [job for job in map(as_job, self._settings.jobs) if self._is_ours(job)]
+            listed = [job for job in map(as_job, self._settings.jobs) if self._is_ours(job)]
+            jobs = [job for job in listed if self._belongs_here(job)]
+            for job in (job for job in listed if job not in jobs):
+                log.info("job %s is left to the host %s, if that has this file", job.name, job.host)
             run = f"{boot_id()} {hashlib.sha256(repr(jobs).encode()).hexdigest()}"
             # Otherwise a supervisor has started it again after a crash, and it only goes on.
             if self._store.recall(RUN) != run:
@@ -69,6 +75,9 @@ class JobRunner(Collector):
     def create(self, job: pb.Job) -> pb.JobStatus:
         if not self._is_ours(as_job(job)):
             raise InvalidError(f"the job {job.name!r} is one for the {service_of(job)} service")
+        if not self._belongs_here(job):
+            where = f"the host {job.host}, and this is {self._settings.host}"
+            raise InvalidError(f"the job {job.name!r} is one for {where}")
         return self._launch(job, resumed=False, declared=False)
 
     def statuses(self) -> list[pb.JobStatus]:
@@ -144,7 +153,9 @@ class JobRunner(Collector):
             log.error("job %s cannot go on: %s", job.name, error)
             self._store.remove(job.name)
             with self._lock:
-                failed = pb.JobStatus(job=job, state=pb.JOB_STATE_FAILED, message=str(error))
+                failed = pb.JobStatus(
+                    job=job, state=pb.JOB_STATE_FAILED, message=str(error), host=self._settings.host
+                )
                 self._ended.append(failed)
 
     def _found(self, job: pb.Job) -> None:
@@ -154,6 +165,9 @@ class JobRunner(Collector):
 
     def _is_ours(self, job: pb.Job) -> bool:
         return service_of(job) == self._service
+
+    def _belongs_here(self, job: pb.Job) -> bool:
+        return not job.host or is_called(self._settings.host, job.host)
 
     def _launch(self, job: pb.Job, resumed: bool, declared: bool) -> pb.JobStatus:
         save = partial(self._store.save, declared=declared)
@@ -206,3 +220,8 @@ class JobRunner(Collector):
             del self._running[name]
             self._ended.append(context.status())
         log.info("job %s ended", name)
+        # A job's parts refer to each other, and hold files and buffers. Left to itself, Python
+        # would take hours to look for them. By then this thread and its caller have let go.
+        collector = threading.Timer(COLLECT_SECONDS, gc.collect)
+        collector.daemon = True
+        collector.start()

@@ -50,7 +50,7 @@ class Store:
             ) from None
         self._failure = redis.RedisError
         self.place = settings.redis_place
-        self.host = f"{settings.host_name}:{settings.port}"
+        self.host = settings.host
         self._lost = False
 
     def key(self, kind: str, part: str) -> str:
@@ -62,10 +62,10 @@ class Store:
         fields.pop(_STAMP, None)
         return fields
 
-    def read_all(self, kind: str) -> Iterator[bytes]:
+    def read_all(self, kind: str, part: str = "*") -> Iterator[bytes]:
         """The values of that kind, from all hosts."""
         with self.client() as client:
-            keys = set(client.scan_iter(f"sensorloop:{kind}:*", count=1000))
+            keys = set(client.scan_iter(f"sensorloop:{kind}:*:{part}", count=1000))
         for key in keys:
             yield from self.read(key).values()
 

@@ -24,6 +24,8 @@ class StatusInterceptor(grpc.aio.ServerInterceptor):
 
     def __init__(self, max_streams: int) -> None:
         self._max_streams, self._streams = max_streams, 0
+        self.raw_methods: set[str] = set()
+        """Those that take and give their messages as bytes."""
 
     async def intercept_service(
         self,
@@ -33,6 +35,8 @@ class StatusInterceptor(grpc.aio.ServerInterceptor):
         handler, method = await continuation(details), details.method
         if handler is None or not method.startswith("/sensorloop."):
             return handler
+        if method.rpartition("/")[2] in self.raw_methods:
+            handler = handler._replace(request_deserializer=None, response_serializer=None)
 
         async def answer(request: Any, context: Context) -> Any:
             async with reported(method, context):

@@ -89,6 +89,7 @@ class Transform:
                     if not (lane := lanes.get(batch.channel.name)):
                         lane = lanes[batch.channel.name] = self._new_lane()
                     lane.in_lockstep |= self._receiver.lockstep
+                    lane.live = self._receiver.live[batch.channel.name] and not lane.in_lockstep
                     for counter, sample in enumerate(unpacker.samples(batch), first):
                         lane.put(sample, Position(epoch, counter))
                 if self._receiver.lockstep:
@@ -144,6 +145,8 @@ class _Lane:
         self._after_gap = False
         self.seen_at = 0.0
         self.in_lockstep = False
+        self.live = False
+        """Then so are its outputs, or one stalled subscriber would cost all others samples."""
 
     def put(self, sample: Sample, position: Position) -> None:
         self.seen_at = time.monotonic()
@@ -222,17 +225,18 @@ class _Lane:
 
     def _publisher(self, channel: Channel, source: str, again: bool) -> Publisher:
         """With `again`, its first sample gets the counter of the last run's last one."""
-        publisher = self._publishers.get(channel.name)
+        publisher, live = self._publishers.get(channel.name), self.live
         if (
             publisher is None
             or publisher.error
+            or publisher.live != live
             or (publisher.channel is not channel and publisher.channel != channel)
         ):
             left, description = self._bookmarks.left.pop(channel.name, None), fingerprint(channel)
             same = left and left.description == description
             start = Position(left.epoch, left.counter - again) if left and same else None
             opening = partial(
-                self._context.loop.publisher, channel, start=start, replacing=publisher
+                self._context.loop.publisher, channel, live=live, start=start, replacing=publisher
             )
             publisher = self._publishers[channel.name] = self._context.insist(opening)
             place = publisher.epoch, publisher.counter

@@ -14,6 +14,8 @@ from sensorloop.errors import InvalidError, file_errors
 from sensorloop.secret import from_environment
 from sensorloop.services import CA_VARIABLE, TOKEN_VARIABLE
 
+Options = tuple[tuple[str, int], ...]
+
 MESSAGE_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -66,17 +68,17 @@ class Access:
         channel: grpc.Channel = self._open(grpc, target)
         return grpc.intercept_channel(channel, _Bearer(self.metadata)) if self.token else channel
 
-    def aio_channel(self, target: str) -> "grpc.aio.Channel":
+    def aio_channel(self, target: str, options: Options = ()) -> "grpc.aio.Channel":
         """Its calls have to be given `metadata`."""
-        channel: grpc.aio.Channel = self._open(grpc.aio, target)
+        channel: grpc.aio.Channel = self._open(grpc.aio, target, options)
         return channel
 
-    def _open(self, api: Any, target: str) -> Any:
+    def _open(self, api: Any, target: str, options: Options = ()) -> Any:
         if not self.authorities:
-            return api.insecure_channel(target, CHANNEL_OPTIONS)
+            return api.insecure_channel(target, (*CHANNEL_OPTIONS, *options))
         named = [("grpc.ssl_target_name_override", self.server_name)] * bool(self.server_name)
         credentials = grpc.ssl_channel_credentials(self.authorities)
-        return api.secure_channel(target, credentials, (*CHANNEL_OPTIONS, *named))
+        return api.secure_channel(target, credentials, (*CHANNEL_OPTIONS, *options, *named))
 
 
 class _Details(NamedTuple):

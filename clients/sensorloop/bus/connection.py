@@ -14,16 +14,17 @@ from typing import Any, Self
 from sensorloop.batch import Batch
 from sensorloop.bus.access import Access
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
-from sensorloop.bus.images import Images
+from sensorloop.bus.hosts import way_to
+from sensorloop.bus.images import Images, encode_settings
 from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.joining import Join
 from sensorloop.bus.monitor import Monitor
 from sensorloop.bus.outbox import Outbox
 from sensorloop.bus.publisher import Publisher
 from sensorloop.bus.receiver import Receiver
-from sensorloop.bus.recordings import Recordings
 from sensorloop.bus.replays import Replays
 from sensorloop.bus.sensing import sense
+from sensorloop.bus.spread import Recordings
 from sensorloop.bus.subscription import LatestSubscription, Subscription
 from sensorloop.bus.wire import DEFAULT_QUEUE_BYTES, MAX_QUEUE_BYTES, Position
 from sensorloop.channel import Channel, as_patterns
@@ -51,6 +52,7 @@ class Connection:
         stall_seconds: float = STALL_SECONDS,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
+        local: bool = False,
         job: str = "",
         access: Access | None = None,
     ) -> None:
@@ -59,7 +61,8 @@ class Connection:
         `name` is what others' error messages call this program. `stall_seconds` is how long a
         publisher waits without progress before it raises. A `ca_file` turns TLS on, and has the
         certificates to trust. By default that and the `token` come from $SENSORLOOP_CA_FILE and
-        $SENSORLOOP_TOKEN or $SENSORLOOP_TOKEN_FILE. `job` and `access` are for services.
+        $SENSORLOOP_TOKEN or $SENSORLOOP_TOKEN_FILE. With `local`, subscriptions get no channel of
+        another host. `job` and `access` are for services.
         """
         if not (isinstance(stall_seconds, int | float) and stall_seconds > 0):
             raise InvalidError(f"stall_seconds is a number above 0, not {stall_seconds!r}")
@@ -77,7 +80,7 @@ class Connection:
         self.monitor = Monitor(self._endpoint)
         program = name or job or Path(sys.argv[0]).name or "python"
         self.client = f"{program} (pid {os.getpid()} on {socket.gethostname()})"
-        self._job, self._stall_seconds = job, stall_seconds
+        self._job, self._local, self._stall_seconds = job, local, stall_seconds
         self._lock = threading.Lock()
         self._outbox: Outbox | None = None
         self._receivers: weakref.WeakSet[Receiver] = weakref.WeakSet()
@@ -109,13 +112,24 @@ class Connection:
         *patterns: str | Iterable[str],
         latest: bool = False,
         queue_bytes: int = DEFAULT_QUEUE_BYTES,
+        compress: bool = False,
+        encode: str | Mapping[str, Any] | None = None,
     ) -> Subscription:
         """Subscribes to the channels that match, now or later; in force when this returns.
 
         It is lossless, and full at a backlog of `queue_bytes`. With `latest` it gives only each
-        channel's newest sample, and never holds a publisher back.
+        channel's newest sample, and never holds a publisher back. What other hosts publish crosses
+        the network in zstd with `compress`; with `encode`, a profile or the encoder's settings,
+        their pictures come encoded.
         """
-        receiver = self.batches(*patterns, queue_bytes=queue_bytes, latest=latest, early=not latest)
+        receiver = self.batches(
+            *patterns,
+            queue_bytes=queue_bytes,
+            latest=latest,
+            early=not latest,
+            compress=compress,
+            encode=encode,
+        )
         subscription = (LatestSubscription if latest else Subscription)(receiver)
         # Otherwise a loop that was left with `break` would hold its publishers back for ever.
         weakref.finalize(subscription, receiver.abandon).atexit = False
@@ -169,6 +183,8 @@ class Connection:
         outputs: Sequence[str] = (),
         keep_bytes: int = 0,
         resume: Mapping[str, Position] | None = None,
+        compress: bool = False,
+        encode: str | Mapping[str, Any] | None = None,
     ) -> Receiver:
         """Subscribes to whole batches, as services do; bus.proto explains the options."""
         if not (isinstance(queue_bytes, int | float) and 0 < queue_bytes <= MAX_QUEUE_BYTES):
@@ -183,6 +199,9 @@ class Connection:
             job=self._job,
             outputs=outputs,
             keep_bytes=keep_bytes,
+            local=self._local,
+            compress=compress,
+            encode=None if encode is None else encode_settings(encode, "encode"),
         )
         receiver = Receiver(self._endpoint, start, self._flush, resume)
         self._receivers.add(receiver)
@@ -216,6 +235,15 @@ class Connection:
     def services(self) -> dict[str, pb.Service]:
         """The services that run now, by name."""
         return self._endpoint.services()
+
+    def hosts(self) -> list[pb.HostStatus]:
+        """This host, and then those that share its Redis."""
+        return self._endpoint.hosts()
+
+    def on(self, host: str, **options: Any) -> "Connection":
+        """A further connection, to the bus of the `host` NAME or NAME:PORT."""
+        address, access = way_to(self._endpoint, host) or (self.address, self._endpoint.access)
+        return Connection(address, access=access, **options)
 
     def close(self) -> None:
         """Ends the subscriptions, and flushes and closes the publishers."""

@@ -18,6 +18,7 @@ from sensorloop.v1.bus_pb2_grpc import BusServiceStub
 
 T = TypeVar("T")
 
+BUS_SERVICE = pb.DESCRIPTOR.services_by_name["BusService"].full_name
 CALL_SECONDS = 5.0
 RETRY_SECONDS = 0.05
 # In the trailing metadata of a status that a service gave, and not gRPC itself.
@@ -38,7 +39,8 @@ def rpc_errors(unavailable: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         late = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        answered = any(item.key == OWN_ERROR_KEY for item in error.trailing_metadata() or ())
+        trailers: Any = error.trailing_metadata() or ()
+        answered = any(key == OWN_ERROR_KEY for key, _ in trailers)
         if (late or error.code() in _NO_ANSWER) and not answered:
             raise UnavailableError(unavailable) from None
         raise error_for(error.code().value[0], error.details() or "") from None
@@ -76,7 +78,11 @@ class Endpoint:
                     raise TlsError(self._tls_mismatch(cause)) from None
                 raise
 
-    def hosts(self) -> list[pb.Service]:
+    def hosts(self) -> list[pb.HostStatus]:
+        """This one first."""
+        return list(self._call(self.stub.ListHosts, pb.ListHostsRequest()).hosts)
+
+    def all_services(self) -> list[pb.Service]:
         request = pb.ListServicesRequest(all_hosts=True)
         return list(self._call(self.stub.ListServices, request).services)
 
@@ -95,10 +101,10 @@ class Endpoint:
         return self.access.channel(f"{self.host}:{service.port}")
 
     def publish(self) -> Link[pb.PublishResponse]:
-        return self._link(self.stub.Publish, pb.PublishResponse)
+        return self._link("Publish", pb.PublishResponse)
 
     def subscribe(self) -> Link[pb.SubscribeResponse]:
-        return self._link(self.stub.Subscribe, pb.SubscribeResponse)
+        return self._link("Subscribe", pb.SubscribeResponse)
 
     def close(self) -> None:
         self._closed = True
@@ -117,7 +123,7 @@ class Endpoint:
         with self._open():
             return method(request, timeout=CALL_SECONDS)
 
-    def _link(self, method: Callable[..., Any], response: type[Response]) -> Link[Response]:
+    def _link(self, method: str, response: type[Response]) -> Link[Response]:
         publish = response is pb.PublishResponse
         if self._shared_memory:
             ticket = self._call(self.stub.Attach, pb.AttachRequest(publish=publish))
@@ -126,7 +132,8 @@ class Endpoint:
                 return LocalLink(ticket, response, writable=publish)
         self.services()
         with self._open():
-            return GrpcLink(method)
+            call: Any = self._channel.stream_stream(f"/{BUS_SERVICE}/{method}")
+            return GrpcLink(call, response)
 
     @contextmanager
     def _open(self) -> Iterator[None]:

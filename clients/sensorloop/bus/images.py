@@ -9,7 +9,7 @@ import grpc
 from sensorloop.bus import wire
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint, not_running, rpc_errors
 from sensorloop.channel import Channel
-from sensorloop.errors import UnavailableError
+from sensorloop.errors import InvalidError, UnavailableError
 from sensorloop.job import parse
 from sensorloop.sample import Sample, Unpacker
 from sensorloop.v1 import encoder_pb2 as pb
@@ -20,6 +20,14 @@ from sensorloop.v1.encoder_pb2_grpc import EncoderServiceStub
 ENCODING_SECONDS = 60.0
 
 
+def encode_settings(settings: str | Mapping[str, Any], what: str) -> pb.EncodeSettings:
+    """From a profile's name, or from their fields."""
+    if not isinstance(settings, str | Mapping):
+        raise InvalidError(f"{what} takes a profile or settings by name, not {settings!r:.60}")
+    fields = {"profile": settings} if isinstance(settings, str) else settings
+    return parse(fields, pb.EncodeSettings(), what)
+
+
 class Images:
     """Gives each instant once, as samples by their source's name. For one thread."""
 
@@ -27,10 +35,7 @@ class Images:
         self._endpoint = endpoint
         self._request = pb.GetImagesRequest(stream=secrets.token_hex(8))
         for name, settings in requests.items():
-            fields = {"profile": settings} if isinstance(settings, str) else settings
-            self._request.images.add(
-                channel=name, settings=parse(fields, pb.EncodeSettings(), name)
-            )
+            self._request.images.add(channel=name, settings=encode_settings(settings, name))
         self._channel: grpc.Channel | None = None
         self._unpacker = Unpacker()
         self._described: dict[str, tuple[ChannelMessage, Channel]] = {}

@@ -19,6 +19,7 @@ import grpc
 from google.protobuf.message import Message
 
 from sensorloop.bus.lease import Lease
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads, parsed, serialized
 from sensorloop.bus.wire import Frames, frame
 from sensorloop.errors import UnavailableError
 from sensorloop.v1.bus_pb2 import AttachResponse, PublishRequest, SubscribeRequest
@@ -47,9 +48,11 @@ os.register_at_fork(after_in_child=_let_go)
 
 class Link(ABC, Generic[Response]):
     lease: Lease | None = None
+    payloads = NO_PAYLOADS
+    """Those of the last response that are not in it."""
 
     @abstractmethod
-    def send(self, request: Request) -> None:
+    def send(self, request: Request, payloads: Payloads = NO_PAYLOADS) -> None:
         """Sends without waiting for an answer. A failure shows in `receive`."""
 
     @abstractmethod
@@ -96,11 +99,11 @@ class LocalLink(Link[Response]):
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
 
-    def send(self, request: Request) -> None:
+    def send(self, request: Request, payloads: Payloads = NO_PAYLOADS) -> None:
         if self.lease and (released := self.lease.take_released()):
             request.released.extend(released)
         try:
-            self._socket.sendall(frame(request), socket.MSG_NOSIGNAL)
+            self._socket.sendall(frame(request, payloads), socket.MSG_NOSIGNAL)
         except BaseException as error:
             # Half a frame may have gone out, so nothing more can. What came in can still be read.
             with suppress(OSError):
@@ -136,24 +139,27 @@ class LocalLink(Link[Response]):
 class GrpcLink(Link[Response]):
     """A gRPC call with inline payloads. The bus's flow control bounds both of its queues."""
 
-    def __init__(self, method: Callable[[Iterator[Any]], Any]) -> None:
-        self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._responses: queue.SimpleQueue[Response | None] = queue.SimpleQueue()
+    def __init__(self, method: Callable[[Iterator[bytes]], Any], response: type[Response]) -> None:
+        """`method` takes and gives messages as bytes."""
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._responses: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._response = response
         self._call = method(iter(self._requests.get, None))
         self._pump = threading.Thread(target=self._read, name="sensorloop-grpc", daemon=True)
         self._pump.start()
 
-    def send(self, request: Request) -> None:
-        self._requests.put(request)
+    def send(self, request: Request, payloads: Payloads = NO_PAYLOADS) -> None:
+        self._requests.put(serialized(request, payloads))
 
     def receive(self, timeout: float | None) -> Response | None:
         try:
-            response = self._responses.get(timeout=timeout and max(timeout, 0))
+            data = self._responses.get(timeout=timeout and max(timeout, 0))
         except queue.Empty:
             return None
-        if response is None:
+        if data is None:
             self._responses.put(None)
             raise UnavailableError("the stream is closed")
+        response, self.payloads = parsed(self._response, data)
         return response
 
     def wait_closed(self, timeout: float) -> bool:

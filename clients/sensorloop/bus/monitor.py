@@ -35,4 +35,4 @@ class Monitor:
 
     def all_hosts(self) -> list[Service]:
         """The services of every host that shares this one's Redis."""
-        return self._endpoint.hosts()
+        return self._endpoint.all_services()

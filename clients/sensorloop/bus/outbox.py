@@ -12,10 +12,11 @@ from sensorloop.batch import Batch
 from sensorloop.bus import wire
 from sensorloop.bus.endpoint import Endpoint, retry
 from sensorloop.bus.link import TICK_SECONDS, Link
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads
 from sensorloop.bus.publisher import Publisher
 from sensorloop.channel import Channel
 from sensorloop.errors import Error, InvalidError, UnavailableError, WaitError, error_for
-from sensorloop.sender import Sender, Sink, cost
+from sensorloop.sender import LARGE_BYTES, Sender, Sink, cost
 from sensorloop.v1.bus_pb2 import PublishRequest, PublishResponse
 from sensorloop.v1.sample_pb2 import SampleBatch
 
@@ -198,17 +199,19 @@ class Outbox(Sink):
             return
         lease = self._link.lease
         for run in wire.in_messages(batches, lambda item: cost(item[2])):
-            request = PublishRequest()
-            for publisher, counter, batch in run:
+            request, payloads = PublishRequest(), {}
+            for index, (publisher, counter, batch) in enumerate(run):
                 message = request.batches.add(stream=publisher.stream, counter=counter)
                 wire.fill(message, batch)
                 if slot := lease and lease.identify(batch.data):
                     message.slot.id, message.slot.size = slot, len(batch.data)
+                elif len(batch.data) >= LARGE_BYTES:
+                    payloads[index] = batch.data
                 else:
                     message.payload = _as_bytes(batch.data)
-            self._send(request)
+            self._send(request, payloads)
 
-    def _send(self, request: PublishRequest) -> None:
+    def _send(self, request: PublishRequest, payloads: Payloads = NO_PAYLOADS) -> None:
         if not self._link:
             return
         if self._borrow:
@@ -216,7 +219,7 @@ class Outbox(Sink):
             self._borrow.clear()
         self._sent += 1
         self.eager = self._sent - self._handled < self._in_flight
-        self._link.send(request)
+        self._link.send(request, payloads)
 
     def _ask(self, publisher: Publisher, size: int, count: int) -> None:
         """Asks for slots with the next request; a little larger where payloads vary in size."""

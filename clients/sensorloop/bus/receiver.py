@@ -62,6 +62,11 @@ class Receiver:
         self.missed: Counter[str] = Counter()
         """How many samples have been lost, by channel."""
         self._doubted: set[tuple[str, int]] = set()
+        self._passed_by: set[str] = set()
+        self.hosts: dict[str, str] = {}
+        """Where each channel's latest publisher is; empty for this host."""
+        self.live: dict[str, bool] = {}
+        """Whether each channel's latest publisher is one that cannot wait."""
         self.polls = 0
         """How many calls of `poll` still wait for their answer."""
         self.closed = threading.Event()
@@ -95,12 +100,12 @@ class Receiver:
 
     @property
     def interrupted(self) -> set[str]:
-        """The channels whose publisher has not come back after a break, to say what was lost."""
-        return {name for name, _ in self._doubted}
+        """The channels that may have lost more in a break than `missed` says."""
+        return {name for name, _ in self._doubted} | self._passed_by
 
     def published(self) -> set[str]:
         """The channels that have a publisher, by what has been received, or had one at a break."""
-        return {p.channel.name for p in self._streams.values()} | self.interrupted
+        return {p.channel.name for p in self._streams.values()} | {n for n, _ in self._doubted}
 
     def channels(self) -> list[Channel]:
         """The channels that have been announced."""
@@ -249,16 +254,19 @@ class Receiver:
             self._announce(announcement)
         self._reconnected = False
         batches = []
-        for message in response.batches:
+        for index, message in enumerate(response.batches):
             position = self._streams[message.stream]
             self._advance(position, message.counter)
             if message.end:
                 del self._streams[message.stream]
+                if message.cut:
+                    self._doubted.add((position.channel.name, position.epoch))
             shared = link.lease and message.HasField("slot") and link.lease.view(message.slot)
             count = len(message.time_ns)
             if (repeats := position.counter - message.counter) >= count:
                 continue
-            batch = wire.to_batch(message, position.channel, shared or memoryview(message.payload))
+            data = shared or link.payloads.get(index) or memoryview(message.payload)
+            batch = wire.to_batch(message, position.channel, data)
             self._unreported_bytes += cost(batch)
             if repeats:
                 batch = batch.take(slice(repeats, None))
@@ -274,7 +282,13 @@ class Receiver:
     def _announce(self, announcement: SubscribeResponse.Announcement) -> None:
         name = announcement.channel.name
         self._doubted.discard((name, announcement.epoch))
-        known = self._positions.get(name)
+        self.live[name] = announcement.live
+        known, self.hosts[name] = self._positions.get(name), announcement.host
+        counted = self._reconnected or name in self._resume
+        if announcement.interrupted and not (
+            counted or (known and known.epoch == announcement.epoch)
+        ):
+            self._passed_by.add(name)
         if known is None or known.epoch != announcement.epoch:
             # A publisher that began while we were away began at 0.
             counter = 0 if self._reconnected else announcement.counter

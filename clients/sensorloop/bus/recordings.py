@@ -1,4 +1,4 @@
-"""The recorder service's recordings."""
+"""One recorder service's recordings."""
 
 import os
 import tempfile
@@ -9,31 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
-from sensorloop.bus.jobs import SLOW_CALL_SECONDS, Jobs
+from sensorloop.bus.jobs import SLOW_CALL_SECONDS
 from sensorloop.bus.remote_writer import RemoteWriter, attached, marked, tagged
-from sensorloop.channel import as_patterns
 from sensorloop.errors import ConflictError, InvalidError, file_errors
 from sensorloop.job import checked_job_name, parse
 from sensorloop.rec.disk import sync_folder
 from sensorloop.v1 import recorder_pb2 as pb
-from sensorloop.v1.job_pb2 import JobStatus
 from sensorloop.v1.recorder_pb2_grpc import RecorderServiceStub
 
 
-class Recordings:
-    """`Connection.recordings`. Descriptions are the API's messages, in recorder.proto."""
+class OwnRecordings:
+    """Those of one host. Descriptions are the API's messages, in recorder.proto."""
 
-    def __init__(self, endpoint: Endpoint, jobs: Jobs) -> None:
-        self._endpoint, self._jobs = endpoint, jobs
-
-    def start(self, name: str, *patterns: str | Iterable[str], **settings: Any) -> JobStatus:
-        """Records channels from the bus. `settings` are the other fields of `RecordJob`."""
-        channels = as_patterns(patterns)
-        return self._jobs.create({"name": name, "record": {"channels": channels, **settings}})
-
-    def stop(self, name: str) -> JobStatus:
-        """Returns when the recording is closed and sealed."""
-        return self._jobs.stop(name, "recorder")
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
 
     def writer(self, name: str, **settings: Any) -> RemoteWriter:
         """Records what this program sends, without the bus."""
@@ -78,24 +67,17 @@ class Recordings:
     ) -> Path:
         """Copies a recording's files into a new `folder`, which is there only once it is whole."""
         request, target = pb.DownloadRecordingRequest(name=_checked(name)), Path(folder)
-        with file_errors(target):
-            if target.exists():
-                raise ConflictError(f"{target} exists already")
-            scratch = tempfile.TemporaryDirectory(prefix=".sensorloop-", dir=target.parent)
-            with scratch, self._stub() as stub:
-                (draft := Path(scratch.name, "draft")).mkdir()
-                for file, chunks in groupby(stub.DownloadRecording(request), lambda c: c.file):
-                    if "/" in file or not file.endswith(".rec"):
-                        raise InvalidError(f"the recorder sent a file {file!r:.200}")
-                    with (draft / file).open("xb") as out:
-                        for chunk in chunks:
-                            progress(out.write(chunk.data))
-                        out.flush()
-                        # The original may well be deleted next.
-                        os.fsync(out.fileno())
-                sync_folder(draft)
-                sync_folder(draft.rename(target).parent)
-                return target
+        with drafted_folder(target) as draft, self._stub() as stub:
+            for file, chunks in groupby(stub.DownloadRecording(request), lambda c: c.file):
+                if "/" in file or not file.endswith(".rec"):
+                    raise InvalidError(f"the recorder sent a file {file!r:.200}")
+                with (draft / file).open("xb") as out:
+                    for chunk in chunks:
+                        progress(out.write(chunk.data))
+                    out.flush()
+                    # The original may well be deleted next.
+                    os.fsync(out.fileno())
+        return target
 
     def delete(self, name: str) -> None:
         request = pb.DeleteRecordingRequest(name=_checked(name))
@@ -141,6 +123,19 @@ class Recordings:
     def _stub(self) -> Iterator[RecorderServiceStub]:
         with self._endpoint.service("recorder") as channel:
             yield RecorderServiceStub(channel)
+
+
+@contextmanager
+def drafted_folder(target: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `target` if the block ends normally."""
+    with file_errors(target):
+        if target.exists():
+            raise ConflictError(f"{target} exists already")
+        with tempfile.TemporaryDirectory(prefix=".sensorloop-", dir=target.parent) as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            yield draft
+            sync_folder(draft)
+            sync_folder(draft.rename(target).parent)
 
 
 def _checked(name: str) -> str:

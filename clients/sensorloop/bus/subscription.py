@@ -75,8 +75,13 @@ class Source(ABC, Generic[T]):
 
     @property
     def interrupted(self) -> set[str]:
-        """The channels that may have lost more: their publisher did not outlast the last bus."""
+        """The channels that may have lost more, with a bus or with the link to another host."""
         return self.receiver.interrupted
+
+    @property
+    def hosts(self) -> dict[str, str]:
+        """The host that each channel comes from; empty for this one."""
+        return self.receiver.hosts
 
     @property
     def ready(self) -> bool:

@@ -10,6 +10,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from sensorloop import batch as column
 from sensorloop.batch import Batch, new_rows
+from sensorloop.bus.payloads import NO_PAYLOADS, Payloads, serialized
 from sensorloop.channel import Channel
 from sensorloop.encodings import MAX_PAYLOAD_BYTES
 from sensorloop.errors import InvalidError, LimitError
@@ -120,8 +121,8 @@ def in_messages(items: Iterable[T], cost: Callable[[T], int]) -> Iterator[list[T
         yield run
 
 
-def frame(message: Message) -> bytes:
-    body = message.SerializeToString()
+def frame(message: Message, payloads: Payloads = NO_PAYLOADS) -> bytes:
+    body = serialized(message, payloads)
     return LENGTH.pack(len(body)) + body
 
 

@@ -19,13 +19,14 @@ from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
 from sensorloop.layouts import holds_frames
 from sensorloop.messages.dbc import with_dbcs
-from sensorloop.rec import annotations, index
+from sensorloop.rec import annotations, index, parts
 from sensorloop.rec.annotations import Attachment, Mark
 from sensorloop.rec.clocks import first_readings
 from sensorloop.rec.format import NO_CHANNEL, Header, Type
 from sensorloop.rec.keys import checked_key
 from sensorloop.rec.mapped import as_path, segment_paths
 from sensorloop.rec.merge import Group, merge
+from sensorloop.rec.parts import Part
 from sensorloop.rec.samples_block import POSITION
 from sensorloop.rec.segment import Segment
 from sensorloop.rec.selection import LATEST_NS, Selection
@@ -63,6 +64,8 @@ class Recording:
             with suppress(NotFoundError):
                 self._add(Segment(file, key, mapped), key)
         self._add(Segment(last, key, mapped), key)
+        if earlier and len(parts.by_recording(self.segments)) > 1:
+            self._relate_parts(key, mapped)
         self.readings = first_readings((s.clocks, s.latched_clocks) for s in self.segments)
         self.offsets = {clock: host_ns - at for clock, (at, host_ns) in self.readings.items()}
         """What to add to a time on each clock to get the host's. The first is the timeline's."""
@@ -71,6 +74,16 @@ class Recording:
     def timeline(self) -> str | None:
         """The clock that the recording met first, onto which the others are merged."""
         return next(iter(self.offsets), None)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """For a folder that several hosts have recorded: each one's part, be it there or not."""
+        return [part for part, _ in parts.related(self._open_segments() * self.path.is_dir())]
+
+    @property
+    def missing_parts(self) -> list[str]:
+        """The hosts whose parts are not in the folder."""
+        return [part.host for part in self.parts if not part.present]
 
     @property
     def headers(self) -> list[Header]:
@@ -138,7 +151,11 @@ class Recording:
 
     @cached_property
     def tags(self) -> dict[str, str]:
-        return annotations.tags_in(self.notes(annotations.TAGS))
+        runs = parts.by_recording(self._open_segments())
+        if len(runs) < 2 or not self.parts:
+            return annotations.tags_in(self.notes(annotations.TAGS))
+        tags = (item for run in runs for item in parts.tags_of(run).items())
+        return {name: value for name, value in tags if not parts.is_own_tag(name)}
 
     def notes(self, kind: str) -> Iterator[dict[str, Any]]:
         """What was noted about the recording itself, such as `clock_health`, newest first."""
@@ -152,7 +169,8 @@ class Recording:
     def interruptions(self) -> list[int]:
         """The host times by which samples may have been lost, in numbers that nobody knows.
 
-        Among them is the start of each segment whose predecessor is missing or has no end.
+        Among them is the start of each segment whose predecessor is missing or has no end, and the
+        recording's own start for each host's part that is missing.
         """
         found = (
             segment.entries(lambda e: (e["type"] == Type.GAP) & (e["channel"] == NO_CHANNEL))
@@ -163,7 +181,7 @@ class Recording:
         for (last, closed), (header, _) in pairwise(begun):
             if header.recording_id == last.recording_id and not (closed and header.follows(last)):
                 times.append(header.start_time_ns)
-        return sorted(times)
+        return sorted(times + [begun[0][0].start_time_ns for _ in self.missing_parts])
 
     def samples(
         self,
@@ -282,8 +300,21 @@ class Recording:
             if first is channel or first == channel:
                 segment.channels[number] = first
 
+    def _relate_parts(self, key: bytes | None, mapped: deque[ref[Segment]]) -> None:
+        related = parts.related(self.segments)
+        self.parts = [part for part, _ in related]
+        moved = {s.path: p for p, run in related for s in run if p.offset_ns or p.shift_ns}
+        segments, self.segments = self.segments, []
+        for segment in segments:
+            part = moved.get(segment.path)
+            self._add(parts.Moved(part, segment.path, key, mapped) if part else segment, key)
+
     def _mark(self, segment: Segment, body: memoryview, host_ns: int) -> Mark:
         name, details, place = annotations.parse_mark(body)
+        if isinstance(segment, parts.Moved):
+            host_ns -= segment.part.offset_ns
+            if place and place[0] == parts.INTERNAL:
+                place = place[0], place[1] + segment.part.shift_ns
         timeline = self.timeline or ""
         related = segment.clocks.keys() - segment.latched_clocks
         if not (place and place[0] in self.offsets) and timeline in related:

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from sensorloop.v1 import channel_pb2 as _channel_pb2
+from sensorloop.v1 import encoder_pb2 as _encoder_pb2
 from sensorloop.v1 import sample_pb2 as _sample_pb2
 import builtins as _builtins
 import sys
@@ -322,6 +323,9 @@ class SubscribeRequest(_message.Message):
         JOB_FIELD_NUMBER: _builtins.int
         OUTPUTS_FIELD_NUMBER: _builtins.int
         KEEP_BYTES_FIELD_NUMBER: _builtins.int
+        LOCAL_FIELD_NUMBER: _builtins.int
+        COMPRESS_FIELD_NUMBER: _builtins.int
+        ENCODE_FIELD_NUMBER: _builtins.int
         latest: _builtins.bool
         """True to get only the newest sample of each channel, and never hold a publisher back."""
         queue_bytes: _builtins.int
@@ -342,6 +346,10 @@ class SubscribeRequest(_message.Message):
         """With latest: samples are passed over only when more than this many bytes of their channel
         wait. At most 4 MiB.
         """
+        local: _builtins.bool
+        """True for the channels of this host alone."""
+        compress: _builtins.bool
+        """True to have payloads from other hosts cross the network in zstd. They arrive as they were."""
         @_builtins.property
         def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """Shell patterns for channel names; * also matches /."""
@@ -349,6 +357,12 @@ class SubscribeRequest(_message.Message):
         @_builtins.property
         def outputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
             """Patterns for what that job publishes. A job that would close a cycle is refused."""
+
+        @_builtins.property
+        def encode(self) -> _encoder_pb2.EncodeSettings:
+            """Set to have other hosts encode their plain pictures, which then arrive encoded under their
+            own names: those of 8 bits for scene and labels, and the others for depth and infrared.
+            """
 
         def __init__(
             self,
@@ -362,10 +376,13 @@ class SubscribeRequest(_message.Message):
             job: _builtins.str = ...,
             outputs: _abc.Iterable[_builtins.str] | None = ...,
             keep_bytes: _builtins.int = ...,
+            local: _builtins.bool = ...,
+            compress: _builtins.bool = ...,
+            encode: _encoder_pb2.EncodeSettings | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["encode", b"encode"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledges", b"acknowledges", "client", b"client", "early", b"early", "job", b"job", "keep_bytes", b"keep_bytes", "latest", b"latest", "outputs", b"outputs", "patterns", b"patterns", "queue_bytes", b"queue_bytes"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledges", b"acknowledges", "client", b"client", "compress", b"compress", "early", b"early", "encode", b"encode", "job", b"job", "keep_bytes", b"keep_bytes", "latest", b"latest", "local", b"local", "outputs", b"outputs", "patterns", b"patterns", "queue_bytes", b"queue_bytes"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -496,12 +513,21 @@ class SubscribeResponse(_message.Message):
         CHANNEL_FIELD_NUMBER: _builtins.int
         EPOCH_FIELD_NUMBER: _builtins.int
         COUNTER_FIELD_NUMBER: _builtins.int
+        HOST_FIELD_NUMBER: _builtins.int
+        INTERRUPTED_FIELD_NUMBER: _builtins.int
+        LIVE_FIELD_NUMBER: _builtins.int
         stream: _builtins.int
         """The number that its batches carry."""
         epoch: _builtins.int
         """Counters compare only within one epoch."""
         counter: _builtins.int
         """The counter of the first sample to come."""
+        host: _builtins.str
+        """The host that publishes it, as in Service.host. Empty: this one."""
+        interrupted: _builtins.bool
+        """True when earlier samples of it have passed this subscriber by, and nobody knows how many."""
+        live: _builtins.bool
+        """As in Open: its publisher cannot wait."""
         @_builtins.property
         def channel(self) -> _channel_pb2.Channel:
             """What it publishes."""
@@ -513,10 +539,13 @@ class SubscribeResponse(_message.Message):
             channel: _channel_pb2.Channel | None = ...,
             epoch: _builtins.int = ...,
             counter: _builtins.int = ...,
+            host: _builtins.str = ...,
+            interrupted: _builtins.bool = ...,
+            live: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "counter", b"counter", "epoch", b"epoch", "stream", b"stream"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "counter", b"counter", "epoch", b"epoch", "host", b"host", "interrupted", b"interrupted", "live", b"live", "stream", b"stream"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -676,6 +705,8 @@ class ChannelStatus(_message.Message):
     DROPPED_FIELD_NUMBER: _builtins.int
     SUBSCRIBERS_FIELD_NUMBER: _builtins.int
     LATENESS_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    RIVALS_FIELD_NUMBER: _builtins.int
     publisher: _builtins.str
     """Who publishes it. Empty when only a latched sample remains."""
     samples: _builtins.int
@@ -684,6 +715,8 @@ class ChannelStatus(_message.Message):
     """Their payloads, in bytes."""
     dropped: _builtins.int
     """Samples that lossless subscribers lost, summed over them."""
+    host: _builtins.str
+    """The host that publishes it; empty for this one. Of another's, only what has come here counts."""
     @_builtins.property
     def channel(self) -> _channel_pb2.Channel:
         """What is published."""
@@ -696,6 +729,10 @@ class ChannelStatus(_message.Message):
     def lateness(self) -> Global___Lateness:
         """What its subscribers have reported, together."""
 
+    @_builtins.property
+    def rivals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other hosts that publish this name too, and whose samples nobody gets here."""
+
     def __init__(
         self,
         *,
@@ -706,10 +743,12 @@ class ChannelStatus(_message.Message):
         dropped: _builtins.int = ...,
         subscribers: _abc.Iterable[_builtins.str] | None = ...,
         lateness: Global___Lateness | None = ...,
+        host: _builtins.str = ...,
+        rivals: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "lateness", b"lateness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "dropped", b"dropped", "lateness", b"lateness", "payload_bytes", b"payload_bytes", "publisher", b"publisher", "samples", b"samples", "subscribers", b"subscribers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "dropped", b"dropped", "host", b"host", "lateness", b"lateness", "payload_bytes", b"payload_bytes", "publisher", b"publisher", "rivals", b"rivals", "samples", b"samples", "subscribers", b"subscribers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -726,6 +765,7 @@ class SubscriberStatus(_message.Message):
     SHARED_MEMORY_FIELD_NUMBER: _builtins.int
     AWAITED_BY_FIELD_NUMBER: _builtins.int
     ASKING_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     backlog_bytes: _builtins.int
     """What it has yet to finish, in bytes."""
     shared_memory: _builtins.bool
@@ -734,6 +774,8 @@ class SubscriberStatus(_message.Message):
     """Whether it has reported its first response as finished, as the SDK does when a sample is first
     asked for.
     """
+    host: _builtins.str
+    """The host that it is on; empty for this one. Of another's, only `start` is known."""
     @_builtins.property
     def start(self) -> Global___SubscribeRequest.Start:
         """What it asked for."""
@@ -750,10 +792,11 @@ class SubscriberStatus(_message.Message):
         shared_memory: _builtins.bool = ...,
         awaited_by: _abc.Iterable[_builtins.str] | None = ...,
         asking: _builtins.bool = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asking", b"asking", "awaited_by", b"awaited_by", "backlog_bytes", b"backlog_bytes", "shared_memory", b"shared_memory", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asking", b"asking", "awaited_by", b"awaited_by", "backlog_bytes", b"backlog_bytes", "host", b"host", "shared_memory", b"shared_memory", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -771,6 +814,8 @@ class Service(_message.Message):
     PID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     DATA_FOLDER_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    SERVER_NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """bus, encoder, osi, recorder or replay."""
     port: _builtins.int
@@ -783,6 +828,10 @@ class Service(_message.Message):
     """The sensorloop version that it runs."""
     data_folder: _builtins.str
     """Its data folder."""
+    address: _builtins.str
+    """With Redis: the name or IP address at which other hosts reach it. IPv6 is in brackets."""
+    server_name: _builtins.str
+    """With Redis and TLS: a name that its certificate has."""
     def __init__(
         self,
         *,
@@ -792,10 +841,12 @@ class Service(_message.Message):
         pid: _builtins.int = ...,
         version: _builtins.str = ...,
         data_folder: _builtins.str = ...,
+        address: _builtins.str = ...,
+        server_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_folder", b"data_folder", "host", b"host", "name", b"name", "pid", b"pid", "port", b"port", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "data_folder", b"data_folder", "host", b"host", "name", b"name", "pid", b"pid", "port", b"port", "server_name", b"server_name", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -887,3 +938,92 @@ class ListServicesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListServicesResponse: _TypeAlias = ListServicesResponse  # noqa: Y015
+
+@_typing.final
+class ListHostsRequest(_message.Message):
+    """Takes no arguments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHostsRequest: _TypeAlias = ListHostsRequest  # noqa: Y015
+
+@_typing.final
+class ListHostsResponse(_message.Message):
+    """The hosts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOSTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostStatus]:
+        """This one, and then the others by name."""
+
+    def __init__(
+        self,
+        *,
+        hosts: _abc.Iterable[Global___HostStatus] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHostsResponse: _TypeAlias = ListHostsResponse  # noqa: Y015
+
+@_typing.final
+class HostStatus(_message.Message):
+    """One host, as this one sees it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    CLOCK_OFFSET_NS_FIELD_NUMBER: _builtins.int
+    ROUND_TRIP_NS_FIELD_NUMBER: _builtins.int
+    RECEIVED_BYTES_FIELD_NUMBER: _builtins.int
+    BREAKS_FIELD_NUMBER: _builtins.int
+    HAS_TOKEN_FIELD_NUMBER: _builtins.int
+    problem: _builtins.str
+    """Why there is no link to it. Empty: there is, and so it has shown that it knows the token."""
+    clock_offset_ns: _builtins.int
+    """Its time of day less this host's, in ns, to within half of round_trip_ns."""
+    round_trip_ns: _builtins.int
+    """The shortest of the last few round trips, in ns."""
+    received_bytes: _builtins.int
+    """What has come from it over the network, in bytes."""
+    breaks: _builtins.int
+    """How often its link has broken."""
+    has_token: _builtins.bool
+    """For this host: whether it asks for a token, as all that it has a link to then do."""
+    @_builtins.property
+    def bus(self) -> Global___Service:
+        """Its bus."""
+
+    def __init__(
+        self,
+        *,
+        bus: Global___Service | None = ...,
+        problem: _builtins.str = ...,
+        clock_offset_ns: _builtins.int = ...,
+        round_trip_ns: _builtins.int = ...,
+        received_bytes: _builtins.int = ...,
+        breaks: _builtins.int = ...,
+        has_token: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bus", b"bus"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["breaks", b"breaks", "bus", b"bus", "clock_offset_ns", b"clock_offset_ns", "has_token", b"has_token", "problem", b"problem", "received_bytes", b"received_bytes", "round_trip_ns", b"round_trip_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostStatus: _TypeAlias = HostStatus  # noqa: Y015

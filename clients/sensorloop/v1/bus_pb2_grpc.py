@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class BusServiceStub:
-    """Carries samples between the programs of one host, and knows where the other services are.
+    """Carries samples between programs, and knows where the other services and hosts are.
     """
 
     def __init__(self, channel):
@@ -65,10 +65,15 @@ class BusServiceStub:
                 request_serializer=sensorloop_dot_v1_dot_bus__pb2.ListServicesRequest.SerializeToString,
                 response_deserializer=sensorloop_dot_v1_dot_bus__pb2.ListServicesResponse.FromString,
                 _registered_method=True)
+        self.ListHosts = channel.unary_unary(
+                '/sensorloop.v1.BusService/ListHosts',
+                request_serializer=sensorloop_dot_v1_dot_bus__pb2.ListHostsRequest.SerializeToString,
+                response_deserializer=sensorloop_dot_v1_dot_bus__pb2.ListHostsResponse.FromString,
+                _registered_method=True)
 
 
 class BusServiceServicer:
-    """Carries samples between the programs of one host, and knows where the other services are.
+    """Carries samples between programs, and knows where the other services and hosts are.
     """
 
     def Publish(self, request_iterator, context):
@@ -114,6 +119,13 @@ class BusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListHosts(self, request, context):
+        """Lists this host and those that share its Redis. It answers while Redis is away, too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BusServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -147,6 +159,11 @@ def add_BusServiceServicer_to_server(servicer, server):
                     request_deserializer=sensorloop_dot_v1_dot_bus__pb2.ListServicesRequest.FromString,
                     response_serializer=sensorloop_dot_v1_dot_bus__pb2.ListServicesResponse.SerializeToString,
             ),
+            'ListHosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHosts,
+                    request_deserializer=sensorloop_dot_v1_dot_bus__pb2.ListHostsRequest.FromString,
+                    response_serializer=sensorloop_dot_v1_dot_bus__pb2.ListHostsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'sensorloop.v1.BusService', rpc_method_handlers)
@@ -156,7 +173,7 @@ def add_BusServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BusService:
-    """Carries samples between the programs of one host, and knows where the other services are.
+    """Carries samples between programs, and knows where the other services and hosts are.
     """
 
     @staticmethod
@@ -311,6 +328,33 @@ class BusService:
             '/sensorloop.v1.BusService/ListServices',
             sensorloop_dot_v1_dot_bus__pb2.ListServicesRequest.SerializeToString,
             sensorloop_dot_v1_dot_bus__pb2.ListServicesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensorloop.v1.BusService/ListHosts',
+            sensorloop_dot_v1_dot_bus__pb2.ListHostsRequest.SerializeToString,
+            sensorloop_dot_v1_dot_bus__pb2.ListHostsResponse.FromString,
             options,
             channel_credentials,
             insecure,

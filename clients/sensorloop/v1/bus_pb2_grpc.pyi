@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class BusServiceStub:
-    """Carries samples between the programs of one host, and knows where the other services are."""
+    """Carries samples between programs, and knows where the other services and hosts are."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -47,10 +47,12 @@ class BusServiceStub:
     """Announces a service for as long as the call lasts."""
     ListServices: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ListServicesRequest, _bus_pb2.ListServicesResponse]
     """Lists the services, the bus included."""
+    ListHosts: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ListHostsRequest, _bus_pb2.ListHostsResponse]
+    """Lists this host and those that share its Redis. It answers while Redis is away, too."""
 
 @_typing.type_check_only
 class BusServiceAsyncStub(BusServiceStub):
-    """Carries samples between the programs of one host, and knows where the other services are."""
+    """Carries samples between programs, and knows where the other services and hosts are."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Publish: _aio.StreamStreamMultiCallable[_bus_pb2.PublishRequest, _bus_pb2.PublishResponse]  # type: ignore[assignment]
@@ -67,9 +69,11 @@ class BusServiceAsyncStub(BusServiceStub):
     """Announces a service for as long as the call lasts."""
     ListServices: _aio.UnaryUnaryMultiCallable[_bus_pb2.ListServicesRequest, _bus_pb2.ListServicesResponse]  # type: ignore[assignment]
     """Lists the services, the bus included."""
+    ListHosts: _aio.UnaryUnaryMultiCallable[_bus_pb2.ListHostsRequest, _bus_pb2.ListHostsResponse]  # type: ignore[assignment]
+    """Lists this host and those that share its Redis. It answers while Redis is away, too."""
 
 class BusServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Carries samples between the programs of one host, and knows where the other services are."""
+    """Carries samples between programs, and knows where the other services and hosts are."""
 
     @_abc_1.abstractmethod
     def Publish(
@@ -120,5 +124,13 @@ class BusServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_bus_pb2.ListServicesResponse, _abc.Awaitable[_bus_pb2.ListServicesResponse]]:
         """Lists the services, the bus included."""
+
+    @_abc_1.abstractmethod
+    def ListHosts(
+        self,
+        request: _bus_pb2.ListHostsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.ListHostsResponse, _abc.Awaitable[_bus_pb2.ListHostsResponse]]:
+        """Lists this host and those that share its Redis. It answers while Redis is away, too."""
 
 def add_BusServiceServicer_to_server(servicer: BusServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -29,7 +29,7 @@ from sensorloop.v1 import recorder_pb2 as sensorloop_dot_v1_dot_recorder__pb2
 from sensorloop.v1 import replay_pb2 as sensorloop_dot_v1_dot_replay__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sensorloop/v1/job.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/encoder.proto\x1a\x17sensorloop/v1/osi.proto\x1a\x1esensorloop/v1/preprocess.proto\x1a\x1csensorloop/v1/recorder.proto\x1a\x1asensorloop/v1/replay.proto\"\x8d\x02\n\x03Job\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x06\x65ncode\x18\x02 \x01(\x0b\x32\x18.sensorloop.v1.EncodeJobH\x00\x12(\n\x05sense\x18\x03 \x01(\x0b\x32\x17.sensorloop.v1.SenseJobH\x00\x12*\n\x06record\x18\x04 \x01(\x0b\x32\x18.sensorloop.v1.RecordJobH\x00\x12*\n\x06replay\x18\x05 \x01(\x0b\x32\x18.sensorloop.v1.ReplayJobH\x00\x12\x32\n\npreprocess\x18\x07 \x01(\x0b\x32\x1c.sensorloop.v1.PreprocessJobH\x00\x12\x0e\n\x06\x64igest\x18\x06 \x01(\x08\x42\x06\n\x04work\"\xc0\x02\n\tJobStatus\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Job\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.sensorloop.v1.JobState\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x36\n\x07outputs\x18\x04 \x03(\x0b\x32%.sensorloop.v1.JobStatus.OutputsEntry\x1aP\n\x06Output\x12\x0f\n\x07samples\x18\x01 \x01(\x04\x12\x15\n\rpayload_bytes\x18\x02 \x01(\x04\x12\x0e\n\x06missed\x18\x03 \x01(\x04\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x1aO\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.sensorloop.v1.JobStatus.Output:\x02\x38\x01\"3\n\x10\x43reateJobRequest\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Job\"=\n\x11\x43reateJobResponse\x12(\n\x06status\x18\x01 \x01(\x0b\x32\x18.sensorloop.v1.JobStatus\"\x11\n\x0fListJobsRequest\":\n\x10ListJobsResponse\x12&\n\x04jobs\x18\x01 \x03(\x0b\x32\x18.sensorloop.v1.JobStatus\"\x1e\n\x0eStopJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\";\n\x0fStopJobResponse\x12(\n\x06status\x18\x01 \x01(\x0b\x32\x18.sensorloop.v1.JobStatus*\x81\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11JOB_STATE_RUNNING\x10\x01\x12\x16\n\x12JOB_STATE_FINISHED\x10\x02\x12\x15\n\x11JOB_STATE_STOPPED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x32\xf3\x01\n\nJobService\x12N\n\tCreateJob\x12\x1f.sensorloop.v1.CreateJobRequest\x1a .sensorloop.v1.CreateJobResponse\x12K\n\x08ListJobs\x12\x1e.sensorloop.v1.ListJobsRequest\x1a\x1f.sensorloop.v1.ListJobsResponse\x12H\n\x07StopJob\x12\x1d.sensorloop.v1.StopJobRequest\x1a\x1e.sensorloop.v1.StopJobResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17sensorloop/v1/job.proto\x12\rsensorloop.v1\x1a\x1bsensorloop/v1/encoder.proto\x1a\x17sensorloop/v1/osi.proto\x1a\x1esensorloop/v1/preprocess.proto\x1a\x1csensorloop/v1/recorder.proto\x1a\x1asensorloop/v1/replay.proto\"\xaa\x02\n\x03Job\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x06\x65ncode\x18\x02 \x01(\x0b\x32\x18.sensorloop.v1.EncodeJobH\x00\x12(\n\x05sense\x18\x03 \x01(\x0b\x32\x17.sensorloop.v1.SenseJobH\x00\x12*\n\x06record\x18\x04 \x01(\x0b\x32\x18.sensorloop.v1.RecordJobH\x00\x12*\n\x06replay\x18\x05 \x01(\x0b\x32\x18.sensorloop.v1.ReplayJobH\x00\x12\x32\n\npreprocess\x18\x07 \x01(\x0b\x32\x1c.sensorloop.v1.PreprocessJobH\x00\x12\x0e\n\x06\x64igest\x18\x06 \x01(\x08\x12\x0c\n\x04host\x18\x08 \x01(\t\x12\r\n\x05local\x18\t \x01(\x08\x42\x06\n\x04work\"\xce\x02\n\tJobStatus\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Job\x12&\n\x05state\x18\x02 \x01(\x0e\x32\x17.sensorloop.v1.JobState\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x36\n\x07outputs\x18\x04 \x03(\x0b\x32%.sensorloop.v1.JobStatus.OutputsEntry\x12\x0c\n\x04host\x18\x05 \x01(\t\x1aP\n\x06Output\x12\x0f\n\x07samples\x18\x01 \x01(\x04\x12\x15\n\rpayload_bytes\x18\x02 \x01(\x04\x12\x0e\n\x06missed\x18\x03 \x01(\x04\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x1aO\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12.\n\x05value\x18\x02 \x01(\x0b\x32\x1f.sensorloop.v1.JobStatus.Output:\x02\x38\x01\"3\n\x10\x43reateJobRequest\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x12.sensorloop.v1.Job\"=\n\x11\x43reateJobResponse\x12(\n\x06status\x18\x01 \x01(\x0b\x32\x18.sensorloop.v1.JobStatus\"\x11\n\x0fListJobsRequest\":\n\x10ListJobsResponse\x12&\n\x04jobs\x18\x01 \x03(\x0b\x32\x18.sensorloop.v1.JobStatus\"\x1e\n\x0eStopJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\";\n\x0fStopJobResponse\x12(\n\x06status\x18\x01 \x01(\x0b\x32\x18.sensorloop.v1.JobStatus*\x81\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11JOB_STATE_RUNNING\x10\x01\x12\x16\n\x12JOB_STATE_FINISHED\x10\x02\x12\x15\n\x11JOB_STATE_STOPPED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x32\xf3\x01\n\nJobService\x12N\n\tCreateJob\x12\x1f.sensorloop.v1.CreateJobRequest\x1a .sensorloop.v1.CreateJobResponse\x12K\n\x08ListJobs\x12\x1e.sensorloop.v1.ListJobsRequest\x1a\x1f.sensorloop.v1.ListJobsResponse\x12H\n\x07StopJob\x12\x1d.sensorloop.v1.StopJobRequest\x1a\x1e.sensorloop.v1.StopJobResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,28 +38,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_JOBSTATUS_OUTPUTSENTRY']._loaded_options = None
   _globals['_JOBSTATUS_OUTPUTSENTRY']._serialized_options = b'8\001'
-  _globals['_JOBSTATE']._serialized_start=1070
-  _globals['_JOBSTATE']._serialized_end=1199
+  _globals['_JOBSTATE']._serialized_start=1113
+  _globals['_JOBSTATE']._serialized_end=1242
   _globals['_JOB']._serialized_start=187
-  _globals['_JOB']._serialized_end=456
-  _globals['_JOBSTATUS']._serialized_start=459
-  _globals['_JOBSTATUS']._serialized_end=779
-  _globals['_JOBSTATUS_OUTPUT']._serialized_start=618
-  _globals['_JOBSTATUS_OUTPUT']._serialized_end=698
-  _globals['_JOBSTATUS_OUTPUTSENTRY']._serialized_start=700
-  _globals['_JOBSTATUS_OUTPUTSENTRY']._serialized_end=779
-  _globals['_CREATEJOBREQUEST']._serialized_start=781
-  _globals['_CREATEJOBREQUEST']._serialized_end=832
-  _globals['_CREATEJOBRESPONSE']._serialized_start=834
-  _globals['_CREATEJOBRESPONSE']._serialized_end=895
-  _globals['_LISTJOBSREQUEST']._serialized_start=897
-  _globals['_LISTJOBSREQUEST']._serialized_end=914
-  _globals['_LISTJOBSRESPONSE']._serialized_start=916
-  _globals['_LISTJOBSRESPONSE']._serialized_end=974
-  _globals['_STOPJOBREQUEST']._serialized_start=976
-  _globals['_STOPJOBREQUEST']._serialized_end=1006
-  _globals['_STOPJOBRESPONSE']._serialized_start=1008
-  _globals['_STOPJOBRESPONSE']._serialized_end=1067
-  _globals['_JOBSERVICE']._serialized_start=1202
-  _globals['_JOBSERVICE']._serialized_end=1445
+  _globals['_JOB']._serialized_end=485
+  _globals['_JOBSTATUS']._serialized_start=488
+  _globals['_JOBSTATUS']._serialized_end=822
+  _globals['_JOBSTATUS_OUTPUT']._serialized_start=661
+  _globals['_JOBSTATUS_OUTPUT']._serialized_end=741
+  _globals['_JOBSTATUS_OUTPUTSENTRY']._serialized_start=743
+  _globals['_JOBSTATUS_OUTPUTSENTRY']._serialized_end=822
+  _globals['_CREATEJOBREQUEST']._serialized_start=824
+  _globals['_CREATEJOBREQUEST']._serialized_end=875
+  _globals['_CREATEJOBRESPONSE']._serialized_start=877
+  _globals['_CREATEJOBRESPONSE']._serialized_end=938
+  _globals['_LISTJOBSREQUEST']._serialized_start=940
+  _globals['_LISTJOBSREQUEST']._serialized_end=957
+  _globals['_LISTJOBSRESPONSE']._serialized_start=959
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1017
+  _globals['_STOPJOBREQUEST']._serialized_start=1019
+  _globals['_STOPJOBREQUEST']._serialized_end=1049
+  _globals['_STOPJOBRESPONSE']._serialized_start=1051
+  _globals['_STOPJOBRESPONSE']._serialized_end=1110
+  _globals['_JOBSERVICE']._serialized_start=1245
+  _globals['_JOBSERVICE']._serialized_end=1488
 # @@protoc_insertion_point(module_scope)

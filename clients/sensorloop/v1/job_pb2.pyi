@@ -58,12 +58,20 @@ class Job(_message.Message):
     REPLAY_FIELD_NUMBER: _builtins.int
     PREPROCESS_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    LOCAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique among its service's running jobs: 1 to 128 letters, digits and . _ -, not starting with
     a dot or a dash.
     """
     digest: _builtins.bool
     """For encode, sense and preprocess: true to hash the output as it is published."""
+    host: _builtins.str
+    """The host that runs it, as NAME or NAME:PORT. Another host refuses it, or passes it over in a
+    configuration. Empty: whichever is asked.
+    """
+    local: _builtins.bool
+    """True to read only the channels that its own host publishes."""
     @_builtins.property
     def encode(self) -> _encoder_pb2.EncodeJob:
         """For the encoder."""
@@ -94,10 +102,12 @@ class Job(_message.Message):
         replay: _replay_pb2.ReplayJob | None = ...,
         preprocess: _preprocess_pb2.PreprocessJob | None = ...,
         digest: _builtins.bool = ...,
+        host: _builtins.str = ...,
+        local: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encode", b"encode", "preprocess", b"preprocess", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "encode", b"encode", "name", b"name", "preprocess", b"preprocess", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "encode", b"encode", "host", b"host", "local", b"local", "name", b"name", "preprocess", b"preprocess", "record", b"record", "replay", b"replay", "sense", b"sense", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["encode", "sense", "record", "replay", "preprocess"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
@@ -170,10 +180,13 @@ class JobStatus(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     state: Global___JobState.ValueType
     """Where it stands."""
     message: _builtins.str
     """Why it failed, what it waits for or what it leaves out, for people."""
+    host: _builtins.str
+    """The host that runs it, as in Service.host."""
     @_builtins.property
     def job(self) -> Global___Job:
         """The job as it was created."""
@@ -189,10 +202,11 @@ class JobStatus(_message.Message):
         state: Global___JobState.ValueType = ...,
         message: _builtins.str = ...,
         outputs: _abc.Mapping[_builtins.str, Global___JobStatus.Output] | None = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "message", b"message", "outputs", b"outputs", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "job", b"job", "message", b"message", "outputs", b"outputs", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -39,6 +39,7 @@ class SampleBatch(_message.Message):
     PAYLOAD_FIELD_NUMBER: _builtins.int
     SLOT_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
     stream: _builtins.int
     """Which of this call's channels the samples belong to."""
     counter: _builtins.int
@@ -49,6 +50,10 @@ class SampleBatch(_message.Message):
     """Inline."""
     end: _builtins.bool
     """Towards a subscriber: the publisher has gone, and nothing follows on this stream."""
+    cut: _builtins.bool
+    """With end: only the link to the publisher's host has gone. It may have sent more, which a later
+    announcement of the same epoch tells.
+    """
     @_builtins.property
     def time_ns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """When the sensor measured, in ns on the channel's clock."""
@@ -101,10 +106,11 @@ class SampleBatch(_message.Message):
         payload: _builtins.bytes = ...,
         slot: Global___Slot | None = ...,
         end: _builtins.bool = ...,
+        cut: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_counter", b"_counter", "counter", b"counter", "data", b"data", "payload", b"payload", "slot", b"slot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_counter", b"_counter", "counter", b"counter", "data", b"data", "due_ns", b"due_ns", "end", b"end", "exposure_ns", b"exposure_ns", "flags", b"flags", "missed", b"missed", "payload", b"payload", "publish_ns", b"publish_ns", "sequence", b"sequence", "size", b"size", "slot", b"slot", "stream", b"stream", "time_ns", b"time_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_counter", b"_counter", "counter", b"counter", "cut", b"cut", "data", b"data", "due_ns", b"due_ns", "end", b"end", "exposure_ns", b"exposure_ns", "flags", b"flags", "missed", b"missed", "payload", b"payload", "publish_ns", b"publish_ns", "sequence", b"sequence", "size", b"size", "slot", b"slot", "stream", b"stream", "time_ns", b"time_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__counter: _TypeAlias = _typing.Literal["counter"]  # noqa: Y015
     _WhichOneofArgType__counter: _TypeAlias = _typing.Literal["_counter", b"_counter"]  # noqa: Y015

@@ -29,6 +29,7 @@ HttpPort = Annotated[
 Listen = Annotated[
     str | None, Option(metavar="IP", help="Default: 127.0.0.1. Any other takes a token.")
 ]
+Host = Annotated[str | None, Option(metavar="NAME", help="Another host, as `hosts` lists it.")]
 Wait = Annotated[float, Option(min=0, metavar="SECONDS", help="Wait so long for the services.")]
 
 
@@ -157,34 +158,52 @@ def channels(address: Address = None, json: Json = False) -> None:
     inspection.channels(address, json)
 
 
+@app.command()
+def hosts(address: Address = None, json: Json = False) -> None:
+    """List the hosts that share the Redis, and the links to them."""
+    from sensorloop_cli import inspection
+
+    inspection.hosts(address, json)
+
+
 @jobs_app.callback()
-def jobs(context: typer.Context, address: Address = None, json: Json = False) -> None:
+def jobs(
+    context: typer.Context,
+    host: Host = None,
+    all_hosts: AllHosts = False,
+    address: Address = None,
+    json: Json = False,
+) -> None:
+    if host and all_hosts:
+        raise typer.BadParameter("--host and --all-hosts exclude each other")
     if is_meant_itself(context):
         from sensorloop_cli import job_commands
 
-        job_commands.list_jobs(address, json)
+        job_commands.list_jobs(address, host, all_hosts, json)
 
 
 @jobs_app.command()
 def create(
     file: Annotated[Path, Argument(help="YAML with a list `jobs`, as for `up --config`.")],
+    host: Annotated[str | None, Option(metavar="NAME", help="For jobs that name none.")] = None,
     address: Address = None,
     json: Json = False,
 ) -> None:
     """Start the jobs in a file."""
     from sensorloop_cli import job_commands
 
-    job_commands.create(address, file, json)
+    job_commands.create(address, file, host, json)
 
 
 @jobs_app.command()
 def stop(
     name: str,
     service: Annotated[str | None, Option(help="Where several run a job of that name.")] = None,
+    host: Host = None,
     address: Address = None,
     json: Json = False,
 ) -> None:
     """Stop a job."""
     from sensorloop_cli import job_commands
 
-    job_commands.stop(address, name, service, json)
+    job_commands.stop(address, name, service, json, host)
