@@ -68,15 +68,7 @@ def export(rec: Path, out: Path, patterns: Sequence[str], as_json: bool, **optio
 
 def _show(report: Report, as_json: bool) -> None:
     if as_json:
-        print_json(
-            {
-                "files": report.files,
-                "samples": report.samples,
-                "channels": [{"name": k, "count": count} for k, count in report.channels.items()],
-                "skipped": [key._asdict() | {"count": n} for key, n in report.skipped.items()],
-                "notes": report.notes,
-            }
-        )
+        print_json(report.as_dict())
         return
     files = report.files
     if len(files) > MOST_FILES_SHOWN:

@@ -34,6 +34,22 @@ def check_timeline(path: Path | None, force: bool) -> None:
         refuse_to_overwrite(path, force)
 
 
+def examine(
+    traces: list[Trace], patterns: Sequence[str], limits: probe.Limits, ignored: Sequence[str]
+) -> probe.Report:
+    # Or a sensor that is dead, or misspelt, would pass.
+    names = [trace.channel.name for trace in traces]
+    for pattern in patterns or ["*"]:
+        if not any(matches(name, [pattern]) for name in names):
+            raise NotFoundError(f"there is no sample on a channel that matches {pattern}")
+    return probe.examine(traces, limits, ignored)
+
+
+def objection(report: probe.Report) -> str:
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in report.findings))
+    return kinds and f"the timing cannot be trusted: {kinds}"
+
+
 def conclude(
     traces: list[Trace],
     patterns: Sequence[str],
@@ -43,19 +59,13 @@ def conclude(
     force: bool,
     as_json: bool,
 ) -> None:
-    # Or a sensor that is dead, or misspelt, would pass.
-    names = [trace.channel.name for trace in traces]
-    for pattern in patterns or ["*"]:
-        if not any(matches(name, [pattern]) for name in names):
-            raise NotFoundError(f"there is no sample on a channel that matches {pattern}")
-    report = probe.examine(traces, limits, ignored)
+    report = examine(traces, patterns, limits, ignored)
     if timeline:
         _draw(report, timeline, force)
     result = report.as_dict()
     print_json(result) if as_json else _print(result)
-    if report.findings:
-        kinds = ", ".join(dict.fromkeys(finding.kind for finding in report.findings))
-        raise Error(f"the timing cannot be trusted: {kinds}")
+    if cause := objection(report):
+        raise Error(cause)
 
 
 def _draw(report: probe.Report, path: Path, force: bool) -> None:

@@ -129,3 +129,40 @@ def test_real_footage_and_real_labels(real_data, tmp_path):
     assert np.array_equal(
         pictures_in(tmp_path / "m.rec"), [cv2.imread(str(p)) for p in sorted(masks.iterdir())]
     )
+
+
+def test_a_recordings_scenes_are_encoded_and_all_else_stays_exact(tmp_path):
+    rng, raw = np.random.default_rng(0), tmp_path / "raw.rec"
+    scene = cv2.resize(rng.integers(0, 256, (4, 4, 3), np.uint8), (64, 48))
+    size = {"width": 64, "height": 48}
+    with sensorloop.Writer(raw) as out:
+        senders = [
+            (out.channel("front/image", encoding="bgr8", **size), scene),
+            (out.channel("front/labels", encoding="bgr8", **size), scene),
+            (out.channel("front/depth", encoding="mono32f", **size), rng.random((48, 64), "f4")),
+            (out.channel("imu", encoding="raw", clock="gps"), b"reading"),
+        ]
+        out.channel("silent", encoding="raw")
+        for n in range(6):
+            for sender, payload in senders:
+                sender.send(payload, time_ns=n * 10**7, exposure_ns=n, missed=2 * (n == 3))
+        out.mark("cut-in")
+        out.attach("notes.txt", b"dry")
+    report = done("encode", raw, "-o", tmp_path / "small.rec", "--qp", 10)
+    assert [each["encoding"] for each in report["channels"]] == ["h264", "zstd", "zstd"]
+    before, after = map(sensorloop.Recording, (raw, tmp_path / "small.rec"))
+    assert after.channels["front/image"].encoding == "h264"
+    for part in "marks", "attachments", "offsets":
+        assert getattr(after, part) == getattr(before, part)
+    totals = ({t.channel.name: (t.count, t.missed) for t in r.summary()} for r in (before, after))
+    assert next(totals) == next(totals)
+    for old, new in zip(before.samples(), after.samples(), strict=True):
+        assert (old[:5], old.missed) == (new[:5], new.missed)
+        if old.channel == "front/image":
+            assert cv2.PSNR(old.array(), new.array()) > 30
+        else:
+            assert np.array_equal(old.array(), new.array())
+    assert done("verify", tmp_path / "small.rec")["ok"]
+    assert "no plain pictures in imu" in failure(
+        "encode", raw, "-o", tmp_path / "x.rec", "--channel", "imu"
+    )

@@ -20,3 +20,7 @@ def naturally(file: Path) -> list[str | int]:
 def check_rate(rate_hz: float | None) -> None:
     if rate_hz is not None and not 0.001 <= rate_hz <= 10_000:
         raise InvalidError(f"the frame rate is from 0.001 to 10000, not {rate_hz:g}")
+
+
+def is_recording(path: Path) -> bool:
+    return path.suffix.lower() == ".rec" or any(path.glob("*.rec"))

@@ -57,6 +57,12 @@ def type_named(name: str) -> MessageType | None:
     return next((t for key, t in TYPES.items() if word in (key, t.__name__.lower())), None)
 
 
+def type_in(channel: Channel) -> MessageType | None:
+    """That of a channel's messages, if they are OSI's."""
+    name = channel.schema.name if channel.schema and channel.encoding == "protobuf" else ""
+    return type_named(name) if name.startswith("osi3.") else None
+
+
 def types_that_fit(messages: Sequence[bytes]) -> list[MessageType]:
     """The types that account for most of the bytes; none if that is under half of them.
 

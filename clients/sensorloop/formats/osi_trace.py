@@ -1,4 +1,4 @@
-"""ASAM OSI traces: `.osi` files, plain or compressed, and MCAP files."""
+"""ASAM OSI traces: `.osi` files, plain or compressed, MCAP files, and recordings."""
 
 import gzip
 import lzma
@@ -17,12 +17,14 @@ from osi3.osi_groundtruth_pb2 import GroundTruth
 from sensorloop.encodings import MAX_PAYLOAD_BYTES
 from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.formats import osi_mcap
+from sensorloop.formats.folders import is_recording
 from sensorloop.formats.osi_messages import (
     TRUTHS,
     TYPES,
     MessageType,
     nanoseconds,
     parse,
+    type_in,
     types_that_fit,
 )
 
@@ -38,7 +40,7 @@ class Trace(NamedTuple):
 
     path: Path
     channel: str
-    """The topic in an MCAP file, and otherwise empty."""
+    """The topic in an MCAP file or a recording, and otherwise empty."""
     type: MessageType
     read: Callable[[], Iterator[bytes]]
     """Gives the serialized messages. A file that ends inside one raises when that is reached."""
@@ -63,6 +65,8 @@ def traces_in(
     path = Path(path)
     if path.is_fifo() or path.is_char_device():
         raise InvalidError(f"{path} is a pipe or a device; a trace has to be a file")
+    if is_recording(path):
+        return _recorded(path)
     with file_errors(path), path.open("rb") as file:
         if file.read(len(osi_mcap.MAGIC)) == osi_mcap.MAGIC:
             return [
@@ -154,6 +158,23 @@ def write_trace(path: str | Path) -> Iterator[Callable[[str, MessageType, bytes]
             file.write(_LENGTH.pack(len(data)) + data)
 
         yield write
+
+
+def _recorded(path: Path) -> list[Trace]:
+    from sensorloop.rec.recording import Recording
+
+    def read(name: str) -> Iterator[bytes]:
+        return (bytes(sample.payload) for sample in recording.samples(name))
+
+    recording = Recording(path)
+    traces = [
+        Trace(path, total.channel.name, kind, partial(read, total.channel.name))
+        for total in recording.summary()
+        if total.count and (kind := type_in(total.channel))
+    ]
+    if not traces:
+        raise InvalidError(f"{path} has no OSI messages")
+    return traces
 
 
 def _read_frames(path: Path) -> Any:

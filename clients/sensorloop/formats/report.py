@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Skipped(NamedTuple):
@@ -25,6 +25,15 @@ class Report:
     @property
     def samples(self) -> int:
         return self.channels.total()
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "files": self.files,
+            "samples": self.samples,
+            "channels": [{"name": name, "count": count} for name, count in self.channels.items()],
+            "skipped": [key._asdict() | {"count": count} for key, count in self.skipped.items()],
+            "notes": self.notes,
+        }
 
     def skip(self, source: str, what: str, count: int = 1) -> None:
         if count > 0:

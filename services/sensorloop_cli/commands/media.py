@@ -22,9 +22,11 @@ def _for_sources(value: str, text: str) -> Any:
 
 @app.command()
 def encode(
-    source: Annotated[Path, Argument(metavar="SRC", help="A video, or a folder of pictures.")],
+    source: Annotated[
+        Path, Argument(metavar="SRC", help="A video, a folder of pictures, or a recording.")
+    ],
     out: Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The recording.")],
-    profile: Annotated[str, Option(help="scene, labels, depth or infrared.")] = "scene",
+    profile: Annotated[str, Option(help="scene (the default), labels, depth or infrared.")] = "",
     codec: Annotated[
         str, Option(help="h264, hevc or jpeg; when exact, zstd, hevc, png or exr.")
     ] = "",
@@ -40,17 +42,19 @@ def encode(
         bool, Option("--lossy", help="Labels as 4:2:0 video; needs --palette.")
     ] = False,
     palette: Annotated[Path | None, Option(metavar="FILE", help="seg_rgbs.txt, or JSON.")] = None,
-    channel: Annotated[str, Option(help="The channel's name.")] = "camera",
+    channel: Annotated[
+        list[str] | None, Option(help="Its name, or a pattern for a recording's cameras.")
+    ] = None,
     fps: Annotated[float | None, Option(help="Default: the video's own times, or 30.")] = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
-    """Encode a video or a folder of pictures into a recording."""
-    from sensorloop_cli.encode import encode
+    """Encode a video or pictures into a recording, or the cameras of one."""
+    from sensorloop_cli.encode import encode, show
 
     settings = {"profile": profile, "codec": codec, "qp": qp, "bit_rate": bit_rate, "gop": gop}
     settings |= {"quality": quality, "preset": preset, "backend": backend, "lossy": lossy}
-    encode(source, out, channel, fps, palette, settings, force, json)
+    show(out, encode(source, out, channel or [], fps, palette, settings, force), json)
 
 
 @app.command("import")

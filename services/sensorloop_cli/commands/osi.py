@@ -12,8 +12,8 @@ app = typer.Typer()
 osi_app = typer.Typer(help="Sense, check, score and show ASAM OSI traces.", no_args_is_help=True)
 app.add_typer(osi_app, name="osi")
 
-Trace = Annotated[Path, Argument(metavar="TRACE", help="A .osi file, also as xz or gzip, or MCAP.")]
-Channel = Annotated[str, Option(metavar="TOPIC", help="Where an MCAP file has several.")]
+Trace = Annotated[Path, Argument(metavar="TRACE", help=".osi, also as xz or gzip, MCAP or .rec.")]
+Channel = Annotated[str, Option(metavar="TOPIC", help="Where the file has several.")]
 Rig = Annotated[
     Path | None,
     Option(metavar="FILE", help="The sensors, as YAML. Default: an ideal one, 200 m all round."),
@@ -50,7 +50,8 @@ def sense(
     """Turn GroundTruth or SensorView into SensorData."""
     from sensorloop_cli.osi import sense, setup
 
-    sense.sense(setup.Setup(trace, channel, rig, seed, host_id), out, views, force, json)
+    given = setup.Setup(trace, channel, rig, seed, host_id)
+    sense.show(sense.sense(given, out, views, force), json)
 
 
 @osi_app.command()
@@ -108,7 +109,8 @@ def evaluate(
     from sensorloop_cli.osi import evaluate, setup
 
     given = setup.Setup(trace, channel, rig, None, host_id)
-    evaluate.evaluate(given, detections or trace, stationary, ranges, min_visible_share, json)
+    report = evaluate.evaluate(given, detections or trace, stationary, ranges, min_visible_share)
+    evaluate.show(report, json)
 
 
 @osi_app.command()

@@ -38,7 +38,9 @@ def preprocess(
     json: Json = False,
 ) -> None:
     """Undistort, denoise, balance and resize camera frames, or turn them into tensors."""
-    from sensorloop_cli.preprocess.command import plan_for, preprocess
+    from sensorloop_cli import recordings
+    from sensorloop_cli.preprocess.command import plan_for, preprocess, show
 
     plan = plan_for(config, calibration, labels)
-    preprocess(source, out, plan, channel or [], backend, force, address, json)
+    made = preprocess(recordings.find(source, address), out, plan, channel or [], backend, force)
+    show(out, made, json)

@@ -31,8 +31,8 @@ _COLUMNS = {
 
 
 def evaluate(
-    setup: Setup, detections: Path, stationary: bool, ranges: str, min_share: float, as_json: bool
-) -> None:
+    setup: Setup, detections: Path, stationary: bool, ranges: str, min_share: float
+) -> dict[str, Any]:
     field = "stationary_object" if stationary else "moving_object"
     scores: defaultdict[str, Score] = defaultdict(
         partial(Score, field, _borders(ranges), min_share)
@@ -51,10 +51,14 @@ def evaluate(
     if not scores:
         raise InvalidError(f"no time in {detections} lies within those of {truth.path}")
     sensors = [_covering(name, viewpoints[name]) | score.report() for name, score in scores.items()]
+    return {"sensors": sensors, "outside_the_truth": outside}
+
+
+def show(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print_json({"sensors": sensors, "outside_the_truth": outside})
+        print_json(report)
         return
-    for sensor in sensors:
+    for sensor in report["sensors"]:
         title = "{name}: {measurements} measurements, within {range:g} m and {0:g}° by {1:g}°"
         print(printable(title.format(*sensor["fov_deg"], **sensor)))
         bins = [
@@ -62,7 +66,7 @@ def evaluate(
         ]
         rows = [[name, *_cells(row, "-").values()] for name, row in (*bins, ("all", sensor))]
         print_table(["m", *(f">{title}" for title in _COLUMNS.values())], rows)
-    if outside:
+    if outside := report["outside_the_truth"]:
         print(f"{outside} measurements lie outside the time of the ground truth, and do not count")
 
 

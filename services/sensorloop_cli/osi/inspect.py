@@ -16,29 +16,39 @@ from sensorloop_cli.output import print_json, print_table, printable, progress
 from sensorloop_osi.validation import ERROR, WARNING, Validator
 
 
-def validate(path: Path, stated: str, channel: str, strict: bool, as_json: bool) -> None:
+def examine(path: Path, stated: str, channel: str) -> dict[str, Any]:
     reports = [_validated(trace) for trace in _traces(path, stated, channel)]
     findings = [{"channel": r["channel"]} | f for r in reports for f in r.pop("findings")]
     errors, warnings = (sum(f["severity"] == kind for f in findings) for kind in (ERROR, WARNING))
+    return {"errors": errors, "warnings": warnings, "traces": reports, "findings": findings}
+
+
+def objection(path: Path, result: dict[str, Any], strict: bool) -> str:
+    """Why the trace does not pass, if it does not."""
+    if not (result["errors"] or (strict and result["warnings"])):
+        return ""
+    counted = "{} is not valid: errors {errors}, warnings {warnings}".format(path, **result)
+    return next((f["message"] for f in result["findings"] if f["rule"] == "file"), counted)
+
+
+def validate(path: Path, stated: str, channel: str, strict: bool, as_json: bool) -> None:
+    result = examine(path, stated, channel)
     if as_json:
-        print_json(
-            {"errors": errors, "warnings": warnings, "traces": reports, "findings": findings}
-        )
-    for report in () if as_json else reports:
+        print_json(result)
+    for report in () if as_json else result["traces"]:
         title = "{type}, OSI {version}, {frames} frames".format(**report)
         print(printable(f"{report['channel'] or path}: {title}"))
         rows = [
             (f["severity"], f["field"], f["message"], f["count"], _frames(f))
-            for f in findings
+            for f in result["findings"]
             if f["channel"] == report["channel"]
         ]
         if rows:
             print_table(["", "field", "first case", ">cases", "frames"], rows)
         else:
             print("no findings")
-    if errors or (strict and warnings):
-        counted = f"{path} is not valid: errors {errors}, warnings {warnings}"
-        raise Error(next((f["message"] for f in findings if f["rule"] == "file"), counted))
+    if cause := objection(path, result, strict):
+        raise Error(cause)
 
 
 def dump(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_sensorview_pb2 import SensorView
@@ -23,7 +24,7 @@ from sensorloop_osi.validation import AXLE_AHEAD
 _ENDINGS = re.compile(r"(\.osi)?(\.xz|\.gz)?$", re.IGNORECASE)
 
 
-def sense(setup: Setup, out: Path, views: Path | None, force: bool, as_json: bool) -> None:
+def sense(setup: Setup, out: Path, views: Path | None, force: bool) -> dict[str, Any]:
     trace, session = setup.truth(), setup.session(views is not None)
     names = [sensor.name for sensor in session.sensors]
     data_paths, view_paths = _paths(out, names), _paths(views, names) if views else {}
@@ -57,10 +58,15 @@ def sense(setup: Setup, out: Path, views: Path | None, force: bool, as_json: boo
         }
         for s in session.sensors
     ]
+    return {"frames": counts[""], "sensors": sensors}
+
+
+def show(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print_json({"frames": counts[""], "sensors": sensors})
+        print_json(report)
     else:
-        print_table(["sensor", ">id", ">measurements", "file"], [[*s.values()] for s in sensors])
+        rows = ([*sensor.values()] for sensor in report["sensors"])
+        print_table(["sensor", ">id", ">measurements", "file"], rows)
 
 
 def _paths(path: Path, sensors: list[str]) -> dict[str, Path]:

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from sensorloop import Channel, Recording
 from sensorloop.drafts import drafted, refuse_to_overwrite
+from sensorloop.formats.folders import is_recording
+from sensorloop.v1.preprocess_pb2 import GetPreprocessStatusResponse as Status
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
-from sensorloop_cli import recordings
 from sensorloop_cli.output import describe, encoding_text, print_json, printable, progress
 from sensorloop_cli.preprocess.sinks import sink_for
 from sensorloop_cli.preprocess.sources import FootageSource, Product, RecordingSource
@@ -26,25 +28,25 @@ def plan_for(config: Path | None, calibration: Path | None, labels: bool) -> Pla
     return Plan.of(chain, config.parent.joinpath if config else Path)
 
 
+class Made(NamedTuple):
+    channels: dict[str, Channel]
+    counts: Counter[str]
+    skipped: int
+    status: Status
+
+
 def preprocess(
-    source: str,
-    out: Path,
-    plan: Plan,
-    patterns: list[str],
-    backend: str,
-    force: bool,
-    address: str | None,
-    as_json: bool,
-) -> None:
+    path: Path, out: Path, plan: Plan, patterns: list[str], backend: str, force: bool
+) -> Made:
     write, is_folder = sink_for(out)
     if not is_folder:
         refuse_to_overwrite(out, force)
-    path, preprocessor = recordings.find(source, address), Preprocessor(backend)
+    preprocessor = Preprocessor(backend)
     channels: dict[str, Channel] = {}
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
         frames: FootageSource | RecordingSource
-        if path.suffix.lower() == ".rec" or any(path.glob("*.rec")):
+        if is_recording(path):
             frames = RecordingSource(stack.enter_context(Recording(path)), patterns)
         else:
             frames = FootageSource(path)
@@ -58,13 +60,17 @@ def preprocess(
                 yield product
 
         write(scratch if is_folder else scratch / out.name, products())
-    status = preprocessor.status()
+    return Made(channels, counts, frames.skipped, preprocessor.status())
+
+
+def show(out: Path, made: Made, as_json: bool) -> None:
+    channels, counts, skipped, status = made
     if as_json:
         outputs = [
             describe(channel) | {"count": counts[name], "camera_matrix": _matrix(channel)}
             for name, channel in channels.items()
         ]
-        report = {"output": str(out), "channels": outputs, "skipped": frames.skipped}
+        report = {"output": str(out), "channels": outputs, "skipped": skipped}
         print_json(report | {"backend": status.backend, "reason": status.reason})
         return
     print(printable(f"{out}, on the {'GPU' if status.backend == 'cuda' else 'CPU'}:"))
@@ -74,8 +80,8 @@ def preprocess(
             f", {n} {v:.2f}" for n, v in zip(("fx", "fy", "cx", "cy"), numbers, strict=False)
         )
         print(printable(f"  {name}: {counts[name]} of {encoding_text(channel)}{lens}"))
-    if frames.skipped:
-        print(f"  {frames.skipped} frames could not be decoded, and were skipped")
+    if skipped:
+        print(f"  {skipped} frames could not be decoded, and were skipped")
 
 
 def _matrix(channel: Channel) -> list[list[float]] | None:
