@@ -1,0 +1,1 @@
+"""A pipeline of steps over many recordings, on Dask."""
