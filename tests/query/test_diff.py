@@ -181,9 +181,12 @@ def test_messages_are_compared_by_their_fields(compare):
     assert compare(truth(1), truth(1, b"\xf8\x07\x01"))()[1] == "unknown_fields"
     assert compare(truth(1), truth(1, b"\xff"))()[3].startswith("cannot be decoded")
 
-    imus = [[bags.imu((0, 0, 0)), bags.imu((0, y, 0))] for y in (1, 2)]
+    imus = [[bags.imu((0, y * n, 0)) for n in (0, 1, 1, 0)] for y in (1, 2)]
+    imus[1][3].header.frame_id = "other"
     first = compare(*((bags.channel_for(m[0]), list(map(bags.serialized, m))) for m in imus))
-    assert (first(), first(tolerance=1)) == ((1, "linear_acceleration.y", 1, 2), None)
+    assert first() == (1, "linear_acceleration.y", 1, 2)
+    assert first(tolerance=1) == (3, "header.frame_id", "sensor", "other")
+    assert first(tolerance=1, ignore=["header"]) is None
 
     a = [{"a": 1, "b": [1]}, {"a": {}}, {"b": [1]}, {"c": True}]
     b = [{"b": [1.0], "a": 1}, {}, {"b": [1, 2]}, {"c": 1}]

@@ -12,10 +12,11 @@ from sensorloop.batch import FLAGS, MISSED, SEQUENCE, TIME, Batch, Ints
 from sensorloop.channel import as_patterns, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
-from sensorloop.query.contents import ABSENT, Judge, Unequal, other_bytes
+from sensorloop.query.contents import ABSENT, Judge, Unequal
 from sensorloop.query.fields import Mask, unknown
 from sensorloop.query.pairing import Step, paired
 from sensorloop.query.reading import timed
+from sensorloop.query.sifting import all_the_same, other_bytes, other_stamps, other_values
 from sensorloop.query.tolerances import Tolerances
 from sensorloop.rec.recording import Recording
 from sensorloop.sample import Flag, Sample, Unpacker
@@ -150,6 +151,7 @@ class _Comparison:
     def __init__(self, name: str, tolerances: Tolerances, shift_ns: int) -> None:
         self.result = ChannelDiff(name)
         self._judge, self._shift_ns = Judge(name, tolerances), shift_ns
+        self._tolerances = tolerances
         self._unpackers = Unpacker(), Unpacker()
         self._in_step = True
         """Whether both videos have had the same packets since a keyframe."""
@@ -172,12 +174,11 @@ class _Comparison:
         apart = b.rows[:, TIME] - a.rows[:, TIME]
         extremes = (abs(int(each) - self._shift_ns) for each in (apart.min(), apart.max()))
         result.most_apart_ns = max(result.most_apart_ns, *extremes)
-        suspects = other_bytes(a, b)
         if video:
-            different = self._frames(step, frames, a, b, suspects)
+            different = self._frames(step, frames, a, b)
         else:
-            different = self._contents(a, b, suspects) if suspects.any() else suspects
-        for where, unequal in self._judge.stamps(a, b):
+            different = np.zeros(len(a.rows), bool) if all_the_same(a, b) else self._contents(a, b)
+        for where, unequal in other_stamps(a, b, self._tolerances):
             different = different | where
             self._note(a, int(where.argmax()), unequal)
         result.different += int(np.count_nonzero(different))
@@ -191,28 +192,24 @@ class _Comparison:
         self._note(batch, alone[0], Unequal("sample", *sides), shift_ns)
         return len(alone)
 
-    def _contents(self, a: Batch, b: Batch, suspects: Mask) -> Mask:
-        rows = np.flatnonzero(suspects)
-        chosen = slice(None) if len(rows) == len(suspects) else rows
-        different = np.zeros(len(suspects), bool)
-        if (found := self._judge.records(a.take(chosen), b.take(chosen))) is not None:
-            different[rows] = found
-            rows = rows[found][: 0 if self._has_earlier(a) else 1]
-        if len(rows):
+    def _contents(self, a: Batch, b: Batch) -> Mask:
+        different, suspects = other_values(a, b, self._tolerances)
+        # Only the first is described.
+        if different.any() and a.rows.item(row := different.argmax(), TIME) < self._first_ns:
+            suspects[row] = True
+        if len(rows := np.flatnonzero(suspects)):
             pairs = (u.samples(s.take(rows)) for u, s in zip(self._unpackers, (a, b), strict=True))
             for row, x, y in zip(rows.tolist(), *pairs, strict=True):
                 different[row] = self._differ(a, row, x, y)
         return different
 
-    def _frames(
-        self, step: Step, frames: list[list[Sample]], a: Batch, b: Batch, suspects: Mask
-    ) -> Mask:
+    def _frames(self, step: Step, frames: list[list[Sample]], a: Batch, b: Batch) -> Mask:
         """The same packet gives the same picture only if those before it were the same."""
         in_a, in_b = (np.arange(len(f))[at] for f, at in zip(frames, step[2:], strict=True))
         skipped = (np.diff(in_a, prepend=-1) > 1) | (np.diff(in_b, prepend=-1) > 1)
         skipped |= (a.rows[:, MISSED] > 0) != (b.rows[:, MISSED] > 0)
         keyframes = a.rows[:, FLAGS] & b.rows[:, FLAGS] & Flag.KEYFRAME != 0
-        different = np.zeros(len(suspects), bool)
+        suspects, different = other_bytes(a, b), np.zeros(len(a.rows), bool)
         for row, (x, y) in enumerate(zip(in_a, in_b, strict=True)):
             self._in_step = not suspects[row] and (
                 keyframes[row] or (self._in_step and not skipped[row])
@@ -226,9 +223,6 @@ class _Comparison:
         if unequal := self._judge.samples(a, b):
             self._note(batch, row, unequal)
         return unequal is not None
-
-    def _has_earlier(self, batch: Batch) -> bool:
-        return self._first_ns <= batch.rows.item(0, TIME)
 
     @property
     def _first_ns(self) -> float:

@@ -1,4 +1,4 @@
-"""Whether paired samples hold the same. Only those whose bytes differ are decoded."""
+"""Where two samples differ: the first field, with both values."""
 
 import math
 from collections.abc import Iterator
@@ -9,28 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import EXPOSURE, FLAGS, SEQUENCE, SIZE, Batch
 from sensorloop.channel import Channel
 from sensorloop.encodings import PICTURES
 from sensorloop.errors import DecodeError
 from sensorloop.layouts import holds_frames
 from sensorloop.messages.plain import MAX_DEPTH, plain
 from sensorloop.payload import pixels_of
-from sensorloop.query.fields import Mask
-from sensorloop.query.sources import payloads_of
-from sensorloop.query.tolerances import IGNORED, Tolerances
-from sensorloop.sample import Flag, Sample
+from sensorloop.query.tolerances import IGNORED, Tolerances, indices
+from sensorloop.sample import Sample
 
-# Up to so many numbers of an array can each have a tolerance of their own.
-MOST_NAMED_ITEMS = 64
 SHOWN_ITEMS = 16
-STEP_BYTES = 1 << 18
 ABSENT = "absent"
-_STAMPS = {
-    "sequence": (SEQUENCE, -1),
-    "exposure_ns": (EXPOSURE, -1),
-    "invalid": (FLAGS, int(Flag.INVALID)),
-}
 
 
 class Unequal(NamedTuple):
@@ -50,64 +39,11 @@ def alike(a: Channel, b: Channel) -> bool:
     return all(getattr(a, name) == getattr(b, name) for name in meaning)
 
 
-def other_bytes(a: Batch, b: Batch) -> Mask:
-    sizes = a.rows[:, SIZE]
-    if not alike(a.channel, b.channel):
-        return np.ones(len(sizes), bool)
-    unequal: Mask = sizes != b.rows[:, SIZE]
-    if sizes.mean() > 4096:
-        pairs = zip(payloads_of(a), payloads_of(b), strict=True)
-        return np.array([len(x) != len(y) or not _same(x, y) for x, y in pairs])
-    if unequal.any():
-        a, b, sizes = a.take(~unequal), b.take(~unequal), sizes[~unequal]
-    first, second = a.payloads(), b.payloads()
-    if not _same(first, second):
-        bytewise = np.frombuffer(first, np.uint8) != np.frombuffer(second, np.uint8)
-        rows = np.flatnonzero(~unequal)[sizes > 0]
-        unequal[rows] = np.logical_or.reduceat(bytewise, (np.cumsum(sizes) - sizes)[sizes > 0])
-    return unequal
-
-
-def _same(a: memoryview, b: memoryview) -> bool:
-    x, y = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
-    steps = range(0, len(x), STEP_BYTES)
-    return all((x[at : at + STEP_BYTES] == y[at : at + STEP_BYTES]).all() for at in steps)
-
-
 class Judge:
     """Of one channel."""
 
     def __init__(self, name: str, tolerances: Tolerances) -> None:
         self._name, self._tolerances = name, tolerances
-
-    def stamps(self, a: Batch, b: Batch) -> Iterator[tuple[Mask, Unequal]]:
-        """For each that differs anywhere: where, and how in the first such sample."""
-        for name, (column, bits) in _STAMPS.items():
-            x, y = a.rows[:, column], b.rows[:, column]
-            if (x == y).all() or self._allowed(field := f"sample.{name}") is IGNORED:
-                continue
-            if (unequal := (x ^ y) & bits != 0).any():
-                values = (each.item(unequal.argmax()) & bits for each in (x, y))
-                yield unequal, Unequal(field, *(v if bits < 0 else bool(v) for v in values))
-
-    def records(self, a: Batch, b: Batch) -> Mask | None:
-        """Which samples differ, if they are records that can be compared all at once."""
-        one, other = a.channel.dtype, b.channel.dtype
-        if one is None or other is None or holds_frames(a.channel):
-            return None
-        counts = a.rows[:, SIZE] // one.itemsize
-        shapes = [{name: kind[name].shape for name in kind.names or ()} for kind in (one, other)]
-        if shapes[0] != shapes[1] or (counts != b.rows[:, SIZE] // other.itemsize).any():
-            return None
-        x, y = np.frombuffer(a.payloads(), one), np.frombuffer(b.payloads(), other)
-        unequal = np.zeros(len(x), bool)
-        for name in shapes[0]:
-            beyond = self._beyond(name, x[name], y[name], axes=1)
-            if beyond.any():
-                unequal |= beyond.reshape(len(x), -1).any(axis=1)
-        samples = np.zeros(len(counts), bool)
-        samples[np.searchsorted(np.cumsum(counts), np.flatnonzero(unequal), "right")] = True
-        return samples
 
     def samples(self, a: Sample, b: Sample) -> Unequal | None:
         """The first field that differs."""
@@ -157,9 +93,9 @@ class Judge:
             if x is None or y is None or x.shape != y.shape or len(a) == 1:
                 x, y = (v if v is None or not len(v) else v[0, ...] for v in (x, y))
                 yield from self._values(name, x, y)
-            elif (beyond := self._beyond(name, x, y, axes=1)).any():
+            elif (beyond := self._tolerances.beyond(self._name, name, x, y, axes=1)).any():
                 record, *index = at = np.unravel_index(beyond.argmax(), beyond.shape)
-                yield Unequal(f"[{record}].{name}{_indices(index)}", plain(x[at]), plain(y[at]))
+                yield Unequal(f"[{record}].{name}{indices(index)}", plain(x[at]), plain(y[at]))
 
     def _frames(self, a: Sample, b: Sample) -> Iterator[Unequal]:
         """By their signals where one of those differs, and else by the bytes that count."""
@@ -230,26 +166,9 @@ class Judge:
             yield Unequal(
                 f"len({field})", *(len(v) if v.ndim == 1 else list(v.shape) for v in (a, b))
             )
-        elif (beyond := self._beyond(field, a, b, 0, exact)).any():
+        elif (beyond := self._tolerances.beyond(self._name, field, a, b, 0, exact)).any():
             at = np.unravel_index(beyond.argmax(), beyond.shape)
-            yield Unequal(field + _indices(at), _shown(a[at]), _shown(b[at]))
-
-    def _beyond(
-        self, field: str, a: NDArray[Any], b: NDArray[Any], axes: int, exact: bool = False
-    ) -> Mask:
-        """The first `axes` go through records, and the others through one field's numbers."""
-        shape = a.shape[axes:]
-        places = list(np.ndindex(shape)) if 0 < math.prod(shape) <= MOST_NAMED_ITEMS else [()]
-        allowed = {at: self._allowed(field + _indices(at)) for at in places}
-        if len(set(allowed.values())) == 1:
-            allowed = {(): allowed[places[0]]}
-        beyond = np.zeros(a.shape, bool)
-        for at, most in allowed.items():
-            if most is not IGNORED:
-                x, y = a[..., *at], b[..., *at]
-                strict = exact or a.dtype == bool
-                beyond[..., *at] = x != y if strict else self._tolerances.beyond(x, y, most)
-        return beyond
+            yield Unequal(field + indices(at), _shown(a[at]), _shown(b[at]))
 
     def _allowed(self, field: str) -> Any:
         return self._tolerances.of(self._name, field)
@@ -283,10 +202,6 @@ def _near(a: float, b: float, absolute: float, relative: float) -> bool:
         return abs(a - b) <= absolute + relative * abs(a) and abs(a - b) < math.inf
     except OverflowError:
         return False
-
-
-def _indices(at: Any) -> str:
-    return "".join(f"[{index}]" for index in at)
 
 
 def _shown(value: Any) -> Any:

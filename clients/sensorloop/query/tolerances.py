@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from sensorloop.query.fields import COMPONENTS, Mask
 _INDEX = re.compile(r"\[\d+\]")
 _COMPONENT = re.compile(r"\[([0-3])\]$")
 _STEP = re.compile(r"(?=[.\[])")
-IGNORED = None
+IGNORED: Final = None
+# Up to so many numbers of an array can each have a tolerance of their own.
+MOST_NAMED_ITEMS = 64
 
 
 class Tolerances:
@@ -58,19 +60,41 @@ class Tolerances:
             return IGNORED
         return self._by_field.get(max(filter(fits, self._by_field), key=len, default=""), 0)
 
-    def beyond(self, a: NDArray[Any], b: NDArray[Any], absolute: float) -> Mask:
-        """Where numbers differ by more than they may. NaN equals NaN."""
-        unequal: Mask = a != b
-        if a.dtype.kind == "f":
-            unequal &= (a == a) | (b == b)
-        if not (absolute or self.relative) or not unequal.any():
-            return unequal
-        with np.errstate(all="ignore"):
-            allowed = (
-                absolute + self.relative * np.abs(a, dtype=float) if self.relative else absolute
-            )
-            apart = distance(a, b)
-            return unequal & ~((apart <= allowed) & (apart < math.inf))
+    def beyond(
+        self,
+        channel: str,
+        field: str,
+        a: NDArray[Any],
+        b: NDArray[Any],
+        axes: int,
+        exact: bool = False,
+    ) -> Mask:
+        """The first `axes` go through records, and the others through one field's numbers."""
+        shape = a.shape[axes:]
+        places = np.ndindex(shape) if math.prod(shape) <= MOST_NAMED_ITEMS else [()]
+        beyond = np.zeros(a.shape, bool)
+        for at in places:
+            if (absolute := self.of(channel, field + indices(at))) is IGNORED:
+                continue
+            x, y = a[..., *at], b[..., *at]
+            if (unequal := x != y).any():
+                strict = exact or a.dtype == bool
+                beyond[..., *at] = unequal if strict else unequal & ~self._near(x, y, absolute)
+        return beyond
+
+    def _near(self, a: NDArray[Any], b: NDArray[Any], absolute: float) -> Mask:
+        """Of numbers that are not equal. NaN is near NaN, and infinity near nothing."""
+        near: Mask = (a != a) & (b != b)
+        if absolute or self.relative:
+            with np.errstate(all="ignore"):
+                allowed = absolute + (self.relative and self.relative * np.abs(a, dtype=float))
+                apart = distance(a, b)
+                near |= (apart <= allowed) & (apart < math.inf)
+        return near
+
+
+def indices(at: Iterable[Any]) -> str:
+    return "".join(f"[{index}]" for index in at)
 
 
 def distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
