@@ -75,6 +75,13 @@ def record(
     mark_when: Annotated[
         list[str] | None, Option(metavar="EXPR", help="Sets a mark when it becomes true.")
     ] = None,
+    hosts: Annotated[
+        list[str] | None,
+        Option("--host", metavar="NAME", help="Record there; on several, each its own channels."),
+    ] = None,
+    all_hosts: Annotated[
+        bool, Option("--all-hosts", help="Each host records its own channels, under this name.")
+    ] = False,
     detach: Detach = False,
     address: Address = None,
     json: Json = False,
@@ -82,6 +89,8 @@ def record(
     """Record channels, until Ctrl-C."""
     if detach and seconds is not None:
         raise typer.BadParameter("--seconds and --detach exclude each other")
+    if hosts and all_hosts:
+        raise typer.BadParameter("--host and --all-hosts exclude each other")
     if after is not None and ring is None:
         raise typer.BadParameter("--after goes with --ring")
     from sensorloop_cli import job_commands
@@ -95,6 +104,8 @@ def record(
         "segment_seconds": segment_seconds,
         "ring": None if ring is None else {"before_seconds": ring, "after_seconds": after},
         "mark_on": mark_on,
+        "hosts": hosts or (),
+        "all_hosts": all_hosts,
         "mark_when": mark_when,
     }
     job_commands.record(address, name, settings, seconds, detach, json)
@@ -113,7 +124,7 @@ def verify(rec: Rec, address: Address = None, json: Json = False) -> None:
     """Check every byte of a recording. Exits 1 if one is wrong or missing."""
     from sensorloop_cli import recordings
 
-    recordings.check(recordings.find(rec, address), json)
+    recordings.check(recordings.find(rec, address, fresh=True), json)
 
 
 @app.command()
