@@ -44,6 +44,7 @@ class Recorder:
         self._changed = threading.Condition()
         self._sessions: dict[str, Session] = {}
         self._claimed: set[str] = set()
+        self._claims = 0
         self._stopping = threading.Event()
         self.changed_at = time.monotonic()
         """When a recording last began, ended, went or was added to."""
@@ -63,20 +64,29 @@ class Recorder:
         """Deletes the recordings that break a limit of the retention."""
         # XFS and btrfs show freed space only later, and so it is counted here.
         expected, _ = self._space()
-        sizes: dict[str, int] = {}
+        recordings: list[pb.RecordingInfo] = []
+        ends: list[int] = []
+        known_claims, surveyed_at = -1, 0.0
 
         def choose() -> tuple[str, str] | None:
-            # Opening one that is being written would read its last blocks back from the disk.
-            recordings = self.library.briefs(unopened=self._active())
-            sizes.update((recording.name, recording.size) for recording in recordings)
-            ends = [self.library.written_ns(recording.name) for recording in recordings]
+            """Reads the folder again only if another party may have changed it."""
+            nonlocal known_claims, surveyed_at
+            if self._claims != known_claims or time.monotonic() - surveyed_at > RETENTION_SECONDS:
+                known_claims = self._claims
+                # Opening one that is being written would read its last blocks back from the disk.
+                recordings[:] = self.library.briefs(unopened=self._active())
+                ends[:] = [self.library.written_ns(recording.name) for recording in recordings]
+                surveyed_at = time.monotonic()
             limits, free = self._config.retention, max(self._space()[0], expected)
             return retention.next_to_go(recordings, ends, limits, time.time_ns(), free)
 
         while not self.stopping and (choice := choose()):
             # It may be marked at this very moment.
             if self.delete(choice[0], still=lambda: choose() == choice):
-                expected += sizes[choice[0]]
+                place = next(n for n, info in enumerate(recordings) if info.name == choice[0])
+                expected += recordings.pop(place).size
+                del ends[place]
+                known_claims += 1
                 log.info("retention took %s: %s", *choice)
 
     def open(self, name: str, settings: pb.RecordJob, resume: bool = False) -> Session:
@@ -200,6 +210,7 @@ class Recorder:
         finally:
             with self._changed:
                 self._claimed.remove(name)
+                self._claims += 1
                 self.changed_at = time.monotonic()
                 self._changed.notify_all()
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +13,7 @@ import sensorloop
 from sensorloop import Recording, Writer
 from sensorloop.rec.verify import verify
 from sensorloop.v1.job_pb2 import JOB_STATE_FAILED
-from sensorloop.v1.recorder_pb2 import RecordingInfo
+from sensorloop.v1.recorder_pb2 import Annotations, RecordingInfo
 from sensorloop_recorder import recorder, retention
 from sensorloop_runtime.config import RecorderConfig, RetentionConfig
 from tests.processes import PATIENCE, eventually, python
@@ -172,6 +173,29 @@ def test_retention_takes_no_more_than_it_needs_where_space_comes_back_late(tmp_p
     with closing(recorder.Recorder(tmp_path, config)) as running:
         running.retain()
         assert running.library.names() == ["c", "d"]
+
+
+def test_retention_reads_the_folder_once_and_still_spares_what_is_marked_meanwhile(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "recordings").mkdir()
+    for name in "abcdef":
+        with Writer(tmp_path / "recordings" / name, segment_seconds=60) as out:
+            out.channel("a", encoding="raw").send(b"x", time_ns=0)
+    monkeypatch.setattr(recorder, "RETENTION_SECONDS", 1000)
+    config = RecorderConfig(retention={"max_gb": 1e-9})
+    with closing(recorder.Recorder(tmp_path, config)) as running:
+        library = running.library
+        library.briefs, purge = Mock(wraps=library.briefs), library.purge
+
+        def purge_and_mark(discarded):
+            purge(discarded)
+            if library.names() == ["d", "e", "f"]:
+                running.annotate("d", Annotations(marks=[{"name": "event"}]))
+
+        library.purge = purge_and_mark
+        running.retain()
+        assert (library.names(), library.briefs.call_count) == (["d"], 2)
 
 
 def test_a_restart_does_not_store_a_latched_sample_twice(bus, client, tmp_path):
