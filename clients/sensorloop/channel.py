@@ -2,10 +2,11 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
-from functools import cached_property
+from fnmatch import translate
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -88,7 +89,7 @@ class Channel:
     tensor: Tensor | None = None
     calibration: Calibration | None = None
     schema: Schema | None = None
-    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    metadata: Mapping[str, str] = field(default_factory=dict)
     source: str = ""
 
     def __post_init__(self) -> None:
@@ -126,6 +127,10 @@ class Channel:
         if self.plain_format:
             self._check_picture()
         self._check_levels()
+
+    def __hash__(self) -> int:
+        """Few share a name, and hashing every field would be most of a selection's time."""
+        return hash(self.name)
 
     @classmethod
     def of(cls, channel: "str | Channel", **fields: Any) -> "Channel":
@@ -343,7 +348,12 @@ _IMAGE_FIELDS = tuple(pb.ImageLayout.DESCRIPTOR.fields_by_name)
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Whether one of the shell patterns fits `name`; `*` also matches `/`."""
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return _expression(tuple(patterns)).match(name) is not None
+
+
+@lru_cache(maxsize=1024)
+def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
 
 
 def as_patterns(patterns: Iterable[str | Iterable[str]]) -> list[str]:

@@ -75,12 +75,12 @@ class Selection:
         """The blocks by their first samples. An index block is read when its turn may have come."""
         # Of equal keys an index block comes first, since it may list a block that has that key.
         heap: list[tuple[Key, bool, int, int, Span | None]] = []
-        spans = [{n: self.spans.get(c) for n, c in s.channels.items()} for s in self.segments]
         filters = [self.filter(segment) for segment in self.segments]
 
         def keyed(place: int, entries: Entries) -> Iterator[tuple[Key, int, Span]]:
+            channels = self.segments[place].channels
             for time_ns, arrival, offset, number in entries[_KEY_FIELDS].tolist():
-                if span := spans[place][number]:
+                if span := self.spans.get(channels[number]):
                     key = time_ns + span.shift_ns, arrival + (place << _SEGMENT_SHIFT)
                     yield key, offset, span
 
@@ -150,8 +150,9 @@ def _overlapping(segment: Segment, spans: Mapping[Channel, Span], kind: Type) ->
     size = min(max(segment.channels, default=0) + 1, NO_CHANNEL)
     chosen = np.zeros(size + 1, bool)
     firsts, lasts = np.zeros((2, size + 1), np.int64)
+    names = {channel.name for channel in spans}
     for number, channel in segment.channels.items():
-        if number < size and (span := spans.get(channel)):
+        if channel.name in names and number < size and (span := spans.get(channel)):
             chosen[number], firsts[number], lasts[number] = True, span.first, span.last
 
     def wanted(entries: Entries) -> Mask:

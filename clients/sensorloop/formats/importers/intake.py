@@ -148,13 +148,12 @@ class Intake:
         self._move(rows)
         # A writer takes the order of arrival from this column, and does not store it.
         rows[:, DUE] = np.arange(1, len(rows) + 1)
-        # Looking at one of them is far quicker than sorting all.
-        present, firsts = np.unique(ids[:1] if (ids == ids[0]).all() else ids, return_index=True)
+        places = _places(ids)
         # Several inlets may fill one channel, whose samples have to keep their order.
         by_name: dict[str, list[int]] = {}
-        for first, id_ in sorted(zip(firsts.tolist(), present.tolist(), strict=True)):
+        for first, id_ in sorted((own.item(0), id_) for id_, own in places.items()):
             if not (inlet := inlets.get(id_)):
-                self.skip("messages of no known channel", int((ids == id_).sum()))
+                self.skip("messages of no known channel", len(places[id_]))
                 continue
             if not inlet.settled:
                 payload = data[rows.item(first, OFFSET) :][: rows.item(first, SIZE)]
@@ -163,7 +162,9 @@ class Intake:
             by_name.setdefault(inlet.channel.name, []).append(id_)
         batches = []
         for own in by_name.values():
-            some = rows if len(own) == len(present) else rows[np.isin(ids, own, kind="sort")]
+            some = rows
+            if len(own) < len(places):
+                some = rows[np.sort(np.concatenate([places[id_] for id_ in own]), kind="stable")]
             batches += self._batches(inlets[own[0]].channel, some, data)
         self._writer.write(batches)
 
@@ -274,6 +275,15 @@ class Intake:
 
     def _out_of_range(self) -> InvalidError:
         return InvalidError(f"{self._source.path} has a time that 64 bits of ns cannot hold")
+
+
+def _places(ids: NDArray[Any]) -> dict[int, NDArray[np.intp]]:
+    """Where each id stands, in order."""
+    if (ids == ids[0]).all():
+        return {ids.item(0): np.arange(len(ids))}
+    order = np.argsort(ids, kind="stable")
+    present, starts = np.unique(ids[order], return_index=True)
+    return dict(zip(present.tolist(), np.split(order, starts[1:]), strict=True))
 
 
 def _continues(earlier: Channel, later: Channel) -> bool:
