@@ -3,8 +3,9 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,22 +20,23 @@ from sensorloop.services import (
     TOKEN_VARIABLE,
     recording_folder,
 )
+from sensorloop.v1.bus_pb2 import ListChannelsResponse
 from sensorloop.v1.job_pb2 import JOB_STATE_RUNNING
 from sensorloop_cli.cluster import Cluster
 from sensorloop_runtime.config import Settings
 from sensorloop_runtime.host import free_port
+
+LEAVE_SECONDS, LEAVE_CHECK_SECONDS = 1.0, 0.005
 
 
 class PrivateServices:
     """On a free port and in a scratch folder, which go when it is left. None runs until needed."""
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self.data = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sensorloop-")))
-            self._settings = Settings(port=free_port(), data=self.data, log_level="error")
-            self._cluster = stack.enter_context(Cluster(self._settings, services=()))
-            stack.callback(self._cluster.kill)
-            self._stack = stack.pop_all()
+        self._folder = tempfile.TemporaryDirectory(prefix="sensorloop-")
+        self.data = Path(self._folder.name).resolve()
+        self._settings = Settings(port=free_port(), data=self.data, log_level="error")
+        self._cluster = Cluster(self._settings, services=()).__enter__()
         self.address = self._settings.address
         self.environment = {ADDRESS_VARIABLE: self.address, DATA_VARIABLE: str(self.data)}
         """What leads a program here, whichever services its user's variables are for."""
@@ -44,7 +46,8 @@ class PrivateServices:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        with self._folder:
+            self._kill()
 
     def need(self, services: Iterable[str]) -> None:
         """Returns when those and the bus are ready."""
@@ -74,8 +77,27 @@ class PrivateServices:
             for status in loop.jobs.list():
                 if status.state == JOB_STATE_RUNNING:
                     loop.jobs.stop(status.job.name, service_of(status.job))
-            for left in loop.channels().channels:
+            # The bus may not have heard yet that a program has ended.
+            until = time.monotonic() + LEAVE_SECONDS
+            while _is_in_use(bus := loop.channels()) and time.monotonic() < until:
+                time.sleep(LEAVE_CHECK_SECONDS)
+            for left in bus.channels:
                 with suppress(ConflictError):
                     loop.publisher(left.channel.name, encoding="raw").close(unlatch=True)
             for found in loop.recordings.list() if "recorder" in loop.services() else ():
                 loop.recordings.delete(found.name)
+
+    def discard(self) -> None:
+        """As `reset`, where a service may hang. They start anew when they are next needed."""
+        self._kill()
+        shutil.rmtree(self.data)
+        self.data.mkdir(mode=0o700)
+        self._cluster = Cluster(self._settings, services=()).__enter__()
+
+    def _kill(self) -> None:
+        self._cluster.kill()
+        self._cluster.__exit__()
+
+
+def _is_in_use(bus: ListChannelsResponse) -> bool:
+    return bool(bus.subscribers) or any(status.publisher for status in bus.channels)

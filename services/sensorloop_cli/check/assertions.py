@@ -18,7 +18,7 @@ from sensorloop.query.spans import spans
 from sensorloop.schema import Model, lower
 from sensorloop_cli.check import curves
 from sensorloop_cli.check.evidence import Evidence
-from sensorloop_cli.check.results import Curve, Verdict
+from sensorloop_cli.check.results import Curve, Verdict, number_text
 from sensorloop_cli.check.scenario import Duration, Second
 from sensorloop_replay.timeline import Timeline, after
 
@@ -113,15 +113,17 @@ class Bounded(Assertion):
     @property
     def bounds(self) -> str:
         words = {"at least": self.min, "at most": self.max, "exactly": self.equals}
-        return " and ".join(f"{word} {n:g}" for word, n in words.items() if n is not None)
+        return " and ".join(f"{word} {n:.12g}" for word, n in words.items() if n is not None)
 
-    def _bounded(self, value: float, what: str) -> Verdict:
+    def _bounded(self, value: float, what: str = "") -> Verdict:
         low, high = (
             -math.inf if self.min is None else self.min,
             math.inf if self.max is None else self.max,
         )
         passed = low <= value <= high and self.equals in (None, value)
-        detail = f"{value:.6g} {what}".strip() + ("" if passed else f"; it has to be {self.bounds}")
+        detail = f"{number_text(value)} {what}".strip() + (
+            "" if passed else f"; it has to be {self.bounds}"
+        )
         return Verdict("", passed, detail, value=value if math.isfinite(value) else None)
 
     @pydantic.model_validator(mode="after")
@@ -143,11 +145,7 @@ class Always(Assertion):
         return [self.always]
 
     def _judge(self, evidence: Evidence, folder: Path) -> Verdict:
-        verdict = _exceptions(self._values(evidence, self.always), False, evidence)
-        if verdict.passed and not verdict.value:
-            return Verdict("", False, "no sample has had all that it reads")
-        verdict.value = None
-        return verdict
+        return _exceptions(self._values(evidence, self.always), False, evidence)
 
 
 class Never(Assertion):
@@ -162,9 +160,7 @@ class Never(Assertion):
         return [self.never]
 
     def _judge(self, evidence: Evidence, folder: Path) -> Verdict:
-        verdict = _exceptions(self._values(evidence, self.never), True, evidence)
-        verdict.value = None
-        return verdict
+        return _exceptions(self._values(evidence, self.never), True, evidence)
 
 
 class Count(Bounded):
@@ -182,8 +178,8 @@ class Count(Bounded):
     def _judge(self, evidence: Evidence, folder: Path) -> Verdict:
         chunks = self._values(evidence, self.count)
         if self.of == "events":
-            return self._bounded(sum(1 for _ in spans(chunks)), "events")
-        return self._bounded(sum(int(truth(c.values).sum()) for c in chunks), "samples")
+            return self._bounded(sum(1 for _ in spans(chunks)))
+        return self._bounded(sum(int(truth(c.values).sum()) for c in chunks))
 
 
 class Within(Assertion):
@@ -245,7 +241,7 @@ class Within(Assertion):
 
 
 def _exceptions(chunks: Iterable[Values], wrong: bool, evidence: Evidence) -> Verdict:
-    """Its value is the number of samples that could be judged."""
+    """Silence keeps a `never`, and proves no `always`."""
     judged = found = 0
     first_ns = None
     for times, values, known in chunks:
@@ -253,10 +249,12 @@ def _exceptions(chunks: Iterable[Values], wrong: bool, evidence: Evidence) -> Ve
         judged, found = judged + int(np.count_nonzero(known | bad)), found + int(bad.sum())
         if first_ns is None and found:
             first_ns = times.item(int(bad.argmax()))
+    if not (judged or wrong):
+        return Verdict("", False, "no sample has had all that it reads")
     if first_ns is None:
-        return Verdict("", True, f"{judged:,} samples", value=judged)
+        return Verdict("", True, f"holds in {judged:,} samples")
     second = evidence.drive.axis.seconds(first_ns)
-    detail = f"{str(wrong).lower()} at {second:.3f} s, and in {found:,} of {judged:,} samples"
+    detail = f"broken at {second:.3f} s, in {found:,} of {judged:,} samples"
     return Verdict("", False, detail, second)
 
 

@@ -69,7 +69,7 @@ def check(
         result = Run(parameters)
         shown = [each for each in outcome.runs if each.frames]
         searched = [each for each in shown if _is_same_search(each, result, file.variation)]
-        with tempfile.TemporaryDirectory(dir=keep or services.data) as scratch:
+        with tempfile.TemporaryDirectory(prefix="sensorloop-", dir=keep) as scratch:
             runner = Runner(file.case(parameters), path.parent, services, Path(scratch))
             runner.run(result, illustrated=len(shown) - len(searched) < MOST_ILLUSTRATED)
             if keep:

@@ -15,7 +15,7 @@ from sensorloop_cli.check.results import Outcome
 from sensorloop_cli.output import print_json, print_table, printable, progress
 from sensorloop_cli.private import PrivateServices
 
-REPORT, JUNIT, RESULTS, RUNS = "report.html", "junit.xml", "results.json", "runs"
+REPORT, JUNIT, RESULTS, RUNS = "report.html", "junit.xml", "results.json", "check-runs"
 
 
 def check(

@@ -18,7 +18,7 @@ from sensorloop_replay.selection import as_published
 
 # What the bus is given at a time.
 MOST_STEPS, MOST_BYTES = 1024, 8 << 20
-LISTEN_SECONDS = 0.02
+LISTEN_SECONDS, LAST_WORDS_SECONDS = 0.02, 1.0
 
 Listener = Callable[[Batch, bool], None]
 """Gets what the bus has delivered, and whether that is of the drive."""
@@ -80,13 +80,25 @@ class Conductor:
         while self._receiver.polls:
             self._listen(LISTEN_SECONDS)
             self._watch(time.monotonic() - self._stepped_at)
-        if self._coming or self._receiver.missed:
+        if self._coming or self._receiver.interrupted:
             raise UnavailableError("the bus has lost samples")
+
+    def hear_out(self) -> None:
+        """After a failure: gives the listeners what led up to it."""
+        self._watch = self._give_up
+        with suppress(Error):
+            if self._last_ns:
+                self.catch_up()
 
     def close(self) -> None:
         """Leaves without waiting for a participant that hangs."""
         with suppress(Error):
             self._loop.end_lockstep()
+
+    @staticmethod
+    def _give_up(waited: float) -> None:
+        if waited > LAST_WORDS_SECONDS:
+            raise UnavailableError("the bus does not answer")
 
     def _send(self, cues: Cues) -> None:
         rows = cues.rows

@@ -154,6 +154,10 @@ class Outcome:
         }
 
 
+def number_text(value: float) -> str:
+    return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e15 else f"{value:.6g}"
+
+
 def setting_text(parameters: dict[str, Any]) -> str:
     return ", ".join(f"{path} = {value_text(path, value)}" for path, value in parameters.items())
 

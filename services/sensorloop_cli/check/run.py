@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -76,23 +76,36 @@ class Runner:
         return SimulatedDrive(case.simulator, self._home, path, faults, case.seed)
 
     def _play(self, drive: Drive, result: Run) -> Verdict:
-        case, services, log = self._case, self._services, self._folder / "algorithm.log"
-        services.need(case.needed_services)
-        services.use_models(self._home)
-        with ExitStack() as stack:
-            stack.callback(services.reset)
-            loop = stack.enter_context(services.connect(name="the check"))
-            for job in case.seeded_jobs():
+        services, completed = self._services, False
+        try:
+            services.need(self._case.needed_services)
+            services.use_models(self._home)
+            loop = services.connect(name="the check")
+            try:
+                verdict = self._start(drive, loop, result)
+            finally:
+                # The bus may be what has failed.
+                with suppress(Error):
+                    loop.close()
+            completed = verdict.passed
+        finally:
+            (services.reset if completed else services.discard)()
+        return verdict
+
+    def _start(self, drive: Drive, loop: Connection, result: Run) -> Verdict:
+        case, log = self._case, self._folder / "algorithm.log"
+        for job in case.seeded_jobs():
+            try:
                 loop.jobs.create(job)
-            algorithm = None
-            if case.command:
-                environment = services.environment | {"SENSORLOOP_SEED": str(case.seed)} | case.env
-                algorithm = stack.enter_context(
-                    Algorithm(case.command, self._home, environment, log)
-                )
+            except Error as error:
+                raise type(error)(f"the job {job.name}: {error}") from None
+        if not case.command:
+            return self._conduct(drive, loop, Watch(loop, None, case), result)
+        environment = self._services.environment | {"SENSORLOOP_SEED": str(case.seed)} | case.env
+        with Algorithm(case.command, self._home, environment, log) as algorithm:
             verdict = self._conduct(drive, loop, Watch(loop, algorithm, case), result)
             # Before it is told to end, which can make it say anything.
-            result.log = tail(log) if algorithm else ""
+            result.log = tail(log)
         return verdict
 
     def _conduct(self, drive: Drive, loop: Connection, watch: Watch, result: Run) -> Verdict:
@@ -114,6 +127,7 @@ class Runner:
             except InvalidError:
                 raise
             except Error as error:
+                conductor.hear_out()
                 second = drive.axis.seconds(drive.start_ns + conductor.elapsed_ns)
                 when = f"at {second:.3f} s: " if conductor.steps else ""
                 with suppress(Error):

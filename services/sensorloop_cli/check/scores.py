@@ -100,7 +100,7 @@ class OwnScore(Bounded):
             value = function(run, drive, **self.arguments)
         if not isinstance(value, Real):
             raise InvalidError(f"{self.score} gave a {type(value).__name__}, not a number")
-        return self._bounded(float(value), "")
+        return self._bounded(float(value))
 
     @pydantic.model_validator(mode="after")
     def _whole(self) -> Self:

@@ -1,6 +1,6 @@
 """An outcome as lines for a terminal."""
 
-from sensorloop_cli.check.results import Outcome, Run
+from sensorloop_cli.check.results import Outcome, Run, number_text
 
 LOG_LINES = 20
 
@@ -15,7 +15,7 @@ def rows_of(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
     )
     rows = []
     for run in outcome.sorted_runs:
-        values = {v.name: f"{v.value:.6g}" for v in run.verdicts if v.value is not None}
+        values = {v.name: number_text(v.value) for v in run.verdicts if v.value is not None}
         rows.append(
             [word(run.passed), run.title, *(values.get(n, "") for n in measured), run.cause]
         )

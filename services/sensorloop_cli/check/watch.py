@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 
 from sensorloop.bus.connection import Connection
-from sensorloop.errors import Error, WaitError
+from sensorloop.errors import Error, UnavailableError, WaitError
 from sensorloop.v1.bus_pb2 import SubscriberStatus
 from sensorloop_cli.check.algorithm import Algorithm, ending
 from sensorloop_cli.check.case import Case
@@ -64,7 +65,9 @@ class Watch:
         if isinstance(error, WaitError):
             self._algorithm.abort()
             return str(error)
-        left = self._own(self._participants) - self._own(self._subscribers(refuse=False))
+        left = False
+        with suppress(UnavailableError):
+            left = bool(self._own(self._participants) - self._own(self._subscribers(refuse=False)))
         status = self._algorithm.status(EXIT_SECONDS if left else 0)
         if status is None:
             return str(error)
