@@ -42,7 +42,9 @@ class Replay:
             raise InvalidError("timestamps that are moved to now cannot be repeated in lockstep")
         rate = job.rate if job.HasField("rate") else math.inf if job.lockstep else 1.0
         self._clock = ReplayClock(rate, 0 if job.lockstep else LEAD_NS)
-        self._recording = selection.opened(context.data_folder, job.recording)
+        self._recording = selection.opened(
+            context.data_folder, context.whole_recording(job.recording)
+        )
         try:
             self._assemble()
         except BaseException:
