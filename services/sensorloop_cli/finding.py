@@ -1,6 +1,5 @@
 """`find`: an expression's events, as a list, as marks or as clips."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -20,6 +19,7 @@ from sensorloop_cli.output import print_json, printable, progress
 
 MAX_MARKS = 100_000
 MAX_CLIPS = 10_000
+MAX_SECONDS = 1e9
 
 
 class Search(NamedTuple):
@@ -83,8 +83,8 @@ def find(
 
 
 def _ns(seconds: float) -> int:
-    if not 0 <= seconds < math.inf:
-        raise InvalidError(f"a duration is a number of seconds, not {seconds}")
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise InvalidError(f"a duration is from 0 to {MAX_SECONDS:g} seconds, not {seconds:g}")
     return round(seconds * 1e9)
 
 

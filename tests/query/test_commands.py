@@ -41,9 +41,11 @@ def test_find_lists_events(tmp_path):
     ]  # fmt: skip
     events = found(path, BRAKING, "--merge", 0.5, "--min-duration", 0.2)["events"]
     assert events == [{"start_ns": 102_000 * MS, "end_ns": 102_500 * MS, "samples": 4}]
+    assert "a duration is" in failure("find", path, BRAKING, "--merge", 1e300)
     assert "it has accel, gyro" in failure("find", path, "imu.acel.x < 0")
 
 
+@pytest.mark.slow
 def test_find_cuts_clips_and_overwrites_none(tmp_path):
     arguments = drive(tmp_path / "drive.rec"), BRAKING, "--clips", tmp_path / "clips"
     files = found(*arguments, "--before", 1, "--after", 0.5, "--channel", "oth*")["files"]

@@ -122,7 +122,9 @@ def test_an_unknown_name_is_answered_with_those_that_there_are(drive, text, caus
     [
         ("", "no expression"),
         ("imu.accel.x = 1", "write == for ="),
-        ("imu.accel.x < 1 && true", "write and for &&"),
+        ("imu.accel.x < 1 && true", "joined with and"),
+        ("cam-1.x > 0", "backquotes"),
+        ("min(lidar.x, default=1)", "by name"),
         ("imu.accel.x # < 1", "#"),
         ("imu.accel.x; 1", "no expression"),
         ("1 < 2", "names no channel"),

@@ -82,6 +82,8 @@ def test_a_window_has_what_is_latched_and_none_of_what_leads_up_to_it(tmp_path):
         drive(out)
     rec, text = Recording(tmp_path / "x.rec"), "sequence(camera) * size(calibration)"
     assert values(rec, text, start_ns=15 * MS, end_ns=18 * MS) == [15, 16, 17]
+    with pytest.raises(sensorloop.InvalidError, match="after the end"):
+        values(rec, text, start_ns=2, end_ns=1)
     assert list(events(rec, "missed(imu) == 2")) == [(17 * MS, 17 * MS, 1)]
 
 

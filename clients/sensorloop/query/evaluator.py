@@ -75,6 +75,8 @@ def check(node: ast.AST, allowed: tuple[type, ...] = ()) -> None:
         name = ast.unparse(node.func)
         if name not in _ARGUMENTS:
             raise InvalidError(str(unknown("the language", "function", name, _ARGUMENTS)))
+        if node.keywords:
+            raise InvalidError(f"{name} takes no arguments by name")
         if len(node.args) != _ARGUMENTS[name] and not (name in PAIRWISE and node.args):
             raise InvalidError(f"{name} takes {_ARGUMENTS[name]}, not {len(node.args)} arguments")
         if name in REDUCTIONS and len(node.args) == 1:

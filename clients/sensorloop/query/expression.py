@@ -62,6 +62,10 @@ class Expression:
         described = {name: recording.described(recording.channels[name]) for name in self.names}
         stream, first = Stream(self.tree, described), as_bound("start_ns", start_ns)
 
+        last = as_bound("end_ns", end_ns)
+        if first is not None and last is not None and first > last:
+            raise InvalidError(f"the start, {first} ns, is after the end, {last} ns")
+
         def fed(
             stream: Stream, start: int | None, end: int | None, latched: bool
         ) -> Iterator[Values]:

@@ -22,8 +22,11 @@ _TOKEN = re.compile(
 )
 _CHANNEL = re.compile(rf"(?:/\w+|{_WORD})(?:/\w+)*")
 _VARIABLE = re.compile(rf"\bfor\s+({_WORD})\s+in\b")
-_HINTS = {"&&": "and", "||": "or", "=": "==", "!": "not"}
-_MISTAKE = re.compile(r"&&|\|\||(?<![=!<>])=(?!=)|!(?!=)")
+_HINTS = {
+    r"&&|\|\||!(?!=)|\b(AND|OR|NOT)\b": "conditions are joined with and, or, not",
+    r"(?<![=!<>])=(?!=)": "write == for =",
+    r"(?<![\w./])\d+\.?(?![eE][-+\d]|[xob])[A-Za-z_]": "a name like that goes in `backquotes`",
+}
 
 
 class Path(NamedTuple):
@@ -45,8 +48,8 @@ def parse(text: str) -> ast.expr:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError) as error:
-        mistake = _MISTAKE.search(source)
-        cause = f"write {_HINTS[mistake[0]]} for {mistake[0]}" if mistake else error.args[0]
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
+        cause = next(hints, error.args[0])
         raise InvalidError(f"{text!r:.200} is no expression: {cause}") from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
