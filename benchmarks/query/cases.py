@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.query import inputs, peers
+from benchmarks.query import inputs, peers, triggers
 from benchmarks.query.inputs import Input
 from benchmarks.recorder.files import prepare
 from benchmarks.rows import Case, Row, against_best
@@ -120,7 +120,19 @@ def comparing(
             yield from _race(f"{case}-command", count, partial(_diff_command, a, b), sides)
 
 
+def triggering(case: str) -> Iterator[Row]:
+    rates: dict[bool, list[float]] = {True: [], False: []}
+    for _ in range(ROUNDS + 1):
+        for armed, found in rates.items():
+            with _folder() as folder:
+                found.append(triggers.frames_a_second(folder, triggers.TRIGGERS if armed else []))
+    # The first round has loaded the kernels.
+    ours, plain = (median(found[1:]) for found in rates.values())
+    yield against_best(case, "frames/s", ours, {"the same without triggers": plain})
+
+
 CASES: dict[str, Case] = {
+    "triggers": triggering,
     "find": partial(finding, inputs.imu, BRAKING, peers.find_imu, MANY),
     "find-small": partial(finding, inputs.imu, BRAKING, peers.find_imu, FEW),
     "find-ros": partial(
