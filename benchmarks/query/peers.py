@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mcap.reader import make_reader
 from mcap.records import Message
-from mcap.stream_reader import StreamReader
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -22,15 +22,15 @@ CAN = np.dtype([("id", "<u4"), ("length", "u1"), ("flags", "u1"), ("data", "u1",
 ROS_IMU = np.dtype({"names": ["x"], "formats": ["<f8"], "offsets": [220], "itemsize": 316})
 
 
-def _messages(path: Path) -> Iterator[Message]:
-    """In the file's order, which takes half as long as `iter_messages`."""
+def _messages(path: Path) -> Iterator[tuple[Any, Any, Message]]:
+    """The seeking reader, unsorted, is the fastest of the library's."""
     with path.open("rb") as file:
-        yield from (r for r in StreamReader(file, validate_crcs=True).records if type(r) is Message)
+        yield from make_reader(file, validate_crcs=True).iter_messages(log_time_order=False)
 
 
 def _columns(path: Path, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     times, data = [], bytearray()
-    for message in _messages(path):
+    for _, _, message in _messages(path):
         times.append(message.log_time)
         data += message.data
     return np.array(times), np.frombuffer(data, dtype)
@@ -73,7 +73,7 @@ def find_osi(path: Path) -> list[tuple[int, int, int]]:
     from osi3.osi_groundtruth_pb2 import GroundTruth
 
     times, true = [], []
-    for message in _messages(path):
+    for _, _, message in _messages(path):
         truth = GroundTruth.FromString(message.data)
         places = {o.id.value: ((p := o.base.position).x, p.y, p.z) for o in truth.moving_object}
         host = places.pop(truth.host_vehicle_id.value)

@@ -10,6 +10,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from sensorloop.channel import Schema
 from sensorloop.errors import DecodeError
 
+_KEPT_DEPTH = 6
+
 
 @lru_cache(maxsize=256)
 def class_of(schema: Schema) -> type[message.Message]:
@@ -39,19 +41,50 @@ def read(kind: type[message.Message], payload: memoryview) -> message.Message:
         raise DecodeError(f"the payload is no {kind.DESCRIPTOR.full_name}") from None
 
 
-def values_of(parsed: message.Message, prefix: str = "") -> dict[str, Any]:
+def values_of(parsed: message.Message) -> dict[str, Any]:
     """The fields by their paths, less those that can be unset and are."""
-    always = _always_there(parsed.DESCRIPTOR)
-    values: dict[str, Any] = {prefix + name: [] if zero is None else zero for name, zero in always}
-    for field, value in parsed.ListFields():
-        name, nested = prefix + field.name, field.message_type
-        if not field.is_repeated:
-            values |= values_of(value, name + ".") if nested else {name: value}
-        elif hasattr(value, "items"):
-            values[name] = {key: _plain(item) for key, item in sorted(value.items())}
-        else:
-            values[name] = list(map(values_of, value) if nested else value)
-    return values
+    return _paths(parsed.DESCRIPTOR).fill({}, parsed)
+
+
+class _Paths:
+    """A type's fields under a prefix. Asking descriptors for each value would take most time."""
+
+    def __init__(self, descriptor: Any, prefix: str) -> None:
+        self._prefix = prefix
+        always = [field for field in descriptor.fields if not field.has_presence]
+        self._defaults = {
+            prefix + f.name: None if f.is_repeated else f.default_value for f in always
+        }
+        self._lists = [prefix + field.name for field in always if field.is_repeated]
+        self._met: dict[Any, tuple[str, bool, _Paths | None]] = {}
+
+    def fill(self, values: dict[str, Any], parsed: message.Message) -> dict[str, Any]:
+        if self._defaults:
+            values |= self._defaults
+            for name in self._lists:
+                values[name] = []
+        met = self._met
+        for field, value in parsed.ListFields():
+            name, repeated, inner = met.get(field) or self._meet(field)
+            if not repeated:
+                if inner:
+                    inner.fill(values, value)
+                else:
+                    values[name] = value
+            elif hasattr(value, "items"):
+                values[name] = {key: _plain(item) for key, item in sorted(value.items())}
+            else:
+                values[name] = [inner.fill({}, item) for item in value] if inner else list(value)
+        return values
+
+    def _meet(self, field: Any) -> "tuple[str, bool, _Paths | None]":
+        name, inner = self._prefix + field.name, None
+        if kind := field.message_type:
+            inner = _paths(kind) if field.is_repeated else _Paths(kind, name + ".")
+        # A type that holds itself has any number of paths.
+        if name.count(".") < _KEPT_DEPTH:
+            self._met[field] = name, field.is_repeated, inner
+        return name, field.is_repeated, inner
 
 
 def _plain(value: Any) -> Any:
@@ -59,7 +92,5 @@ def _plain(value: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _always_there(descriptor: Any) -> list[tuple[str, Any]]:
-    """The fields that cannot be unset, with their defaults; None for a list's."""
-    fields = (field for field in descriptor.fields if not field.has_presence)
-    return [(field.name, None if field.is_repeated else field.default_value) for field in fields]
+def _paths(descriptor: Any) -> _Paths:
+    return _Paths(descriptor, "")

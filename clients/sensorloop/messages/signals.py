@@ -1,5 +1,6 @@
 """CAN frames to the signals that a DBC names: one frame in Python, or many with NumPy."""
 
+import copy
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel, Schema
+from sensorloop.errors import Error, InvalidError, LimitError
 from sensorloop.layouts import MAX_STANDARD_ID, CanFlag, frame_flags, holds_frames
 from sensorloop.messages.dbc import PACKED, PLAIN, messages_in
 from sensorloop.messages.table import Columns, Table
@@ -171,9 +173,16 @@ def database_of(channel: Channel) -> Database | None:
     """Of a CAN channel that has DBCs as its schema."""
     schema = channel.schema
     explained = schema and schema.encoding in (PLAIN, PACKED) and holds_frames(channel)
-    return _database(schema) if explained else None
+    found = _database(schema) if explained else None
+    if isinstance(found, Error):
+        raise copy.copy(found)
+    return found
 
 
 @lru_cache(maxsize=16)
-def _database(schema: Schema) -> Database:
-    return Database(messages_in(schema))
+def _database(schema: Schema) -> Database | Error:
+    """A failure is kept too, or a bad DBC would be parsed again for each sample."""
+    try:
+        return Database(messages_in(schema))
+    except (InvalidError, LimitError) as error:
+        return copy.copy(error)
