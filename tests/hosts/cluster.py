@@ -5,10 +5,10 @@ from tests.processes import Bus, eventually
 TOKEN = "a-token-that-is-long-enough"
 
 
-def host(folder, name, redis, config="", token=TOKEN, **access):
+def host(folder, name, redis, config="", token=TOKEN, kind=Bus, **access):
     (folder / name).mkdir(exist_ok=True)
     settings = f"{redis.config}host_name: {name}\ntoken: {token}\n{config}"
-    bus = Bus(folder / name, settings, token=token, **access)
+    bus = kind(folder / name, settings, token=token, **access)
     bus.name = f"{name}:{bus.port}"
     return bus
 
