@@ -208,14 +208,18 @@ class Broker:
         starts = [*(s.start for s in remote), *(s.start for s in self._subscribers)]
         jobs = {other.job: other for other in starts if other.outputs}
         jobs[start.job] = start
-        feeders = {
-            name: [
-                other
-                for other, upstream in jobs.items()
-                if other != name and any(matches(out, job.patterns) for out in upstream.outputs)
-            ]
-            for name, job in jobs.items()
-        }
+        # A new cycle passes through the new job, so only what feeds that is looked at.
+        feeders: dict[str, list[str]] = {}
+        pending = [start.job]
+        while pending:
+            if (name := pending.pop()) not in feeders:
+                patterns = tuple(jobs[name].patterns)
+                feeders[name] = [
+                    other
+                    for other, upstream in jobs.items()
+                    if other != name and any(matches(out, patterns) for out in upstream.outputs)
+                ]
+                pending += feeders[name]
         try:
             graphlib.TopologicalSorter(feeders).prepare()
         except graphlib.CycleError as error:

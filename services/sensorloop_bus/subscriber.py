@@ -1,5 +1,7 @@
 """One subscription's queue: what it may still be sent, and in what form."""
 
+import fnmatch
+import re
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -41,6 +43,7 @@ class Subscriber:
         self.admitted = 0
         self.joined_ns = time.monotonic_ns()
         self._peer = peer
+        self._fits = re.compile("|".join(map(fnmatch.translate, start.patterns))).match
         self._limit = start.queue_bytes or wire.DEFAULT_QUEUE_BYTES
         self._finished_bytes = self._finished_responses = 0
         self._unfinished: deque[int] = deque()
@@ -55,7 +58,9 @@ class Subscriber:
         return self.admitted - self._finished_bytes
 
     def wants(self, stream: "Stream") -> bool:
-        return wishes.wants(self.start, stream, across=bool(stream.host))
+        # A quick no, as each new channel is shown to every subscriber.
+        fits = stream.host or self._fits(stream.channel.name)
+        return bool(fits) and wishes.wants(self.start, stream, across=bool(stream.host))
 
     def announce(self, streams: list["Stream"], absence: wishes.Absence | None = None) -> None:
         """Sends one response that introduces `streams`, and then what they have retained."""

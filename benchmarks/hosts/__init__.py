@@ -1,0 +1,1 @@
+"""Samples between two hosts, here two buses on loopback."""
