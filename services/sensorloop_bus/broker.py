@@ -56,7 +56,9 @@ class Broker:
         opening.epoch = opening.epoch or secrets.randbits(64)
         stream = Stream(next(self._numbers), opening, call)
         name = stream.channel.name
-        if stream.host and self._is_taken(name):
+        orphan = self._orphans.get(name)
+        outdated = absence and orphan and not orphan.host and absence.closed_ns < orphan.closed_ns
+        if stream.host and (outdated or self._is_taken(name)):
             self._rivals.append(stream)
             return stream
         if self.hosts and not (stream.host or opening.HasField("replaces")):

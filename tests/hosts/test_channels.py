@@ -195,3 +195,15 @@ def test_pictures_from_a_host_without_an_encoder_are_a_clear_error(here, there):
     there.publisher("bare", encoding="bgr8", width=64, height=64)
     with pytest.raises(sensorloop.Error, match=r"the host b:\d+: the encoder service is not"):
         here.subscribe("bare", encode="scene")
+
+
+def test_a_latched_sample_goes_when_another_host_takes_the_channel(here, there):
+    for loop, payload in (there, b"old"), (here, b"new"):
+        with loop.publisher("moved", encoding="raw", latched=True) as publisher:
+            publisher.send(payload, 1)
+        eventually(lambda: (status := listed(here, "moved")) and not status.publisher)
+    eventually(lambda: listed(there, "moved").host)
+    for loop in here, there:
+        samples = loop.subscribe("moved")
+        assert take(samples, 1)[0].payload == b"new"
+        assert not samples.wait(0.05)

@@ -150,6 +150,10 @@ class Inlet(PublishCall):
         opening = pb.PublishRequest.Open.FromString(told.opening.SerializeToString())
         closed_ns = now_ns - told.closed_ago_ns if gone else math.inf
         offer = self.offers[number] = Offer(opening, now_ns - told.opened_ago_ns, closed_ns)
+        own = self._broker.named(opening.channel.name)
+        if own and not (own.host or own.call) and own.closed_ns < closed_ns:
+            # A latched sample lasts until another takes the channel, on whichever host.
+            self._broker.drop(own)
         if gone:
             self.live.pop(opening.channel.name, None)
             return
