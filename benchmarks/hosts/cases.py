@@ -94,7 +94,10 @@ def _packed(
         # To and fro, so that it never cuts.
         np.save(file.name, np.concatenate([scenes, scenes[-2:0:-1]]))
         load = pictures.Load(how, file.name, count, period)
-        sides = {"ours": pictures.Ours, name: pictures.Peer}
+        sides: dict[str, type[pictures.Ours | pictures.Peer]] = {
+            "ours": pictures.Ours,
+            name: pictures.Peer,
+        }
         figures = _medians({key: partial(pictures.run, side, load) for key, side in sides.items()})
     yield against_best(case, "ms" if period else "frames/s", figures["ours"], {name: figures[name]})
 
