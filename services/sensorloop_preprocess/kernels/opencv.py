@@ -1,10 +1,11 @@
-"""The formulas that OpenCV computes faster on a CPU, for a whole picture."""
+"""The formulas that are faster on a CPU for a whole picture, most of them in OpenCV."""
 
 from collections.abc import Callable
 
 import cv2
 
 from sensorloop_preprocess.kernels import formulas
+from sensorloop_preprocess.kernels.expansion import expand_colour
 from sensorloop_preprocess.kernels.pixels import Array
 
 _BAYER_CODES = {
@@ -28,6 +29,13 @@ def _resize(out: Array, picture: Array, box: tuple[int, ...], fill: int) -> None
     cv2.resize(picture, (width, height), out[top : top + height, left : left + width])
 
 
+def _expand(out: Array, picture: Array) -> None:
+    if picture.ndim == 3:
+        expand_colour(out, picture)
+    else:
+        cv2.pyrUp(picture, out, out.shape[::-1])
+
+
 def _nv12(out: Array, picture: Array) -> None:
     height, width = picture.shape[:2]
     colour = picture if picture.ndim == 3 else cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
@@ -41,7 +49,7 @@ INSTEAD_OF: dict[Callable[..., None], Callable[..., object]] = {
     formulas.shift: _shift,
     formulas.resize: _resize,
     formulas.reduce: lambda out, picture: cv2.pyrDown(picture, out),
-    formulas.expand: lambda out, picture: cv2.pyrUp(picture, out, out.shape[1::-1]),
+    formulas.expand: _expand,
     formulas.subtract: lambda out, a, b: cv2.subtract(a, b, out, dtype=cv2.CV_16S),
     formulas.nv12: _nv12,
 }
