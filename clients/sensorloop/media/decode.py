@@ -101,11 +101,11 @@ def decompressed(channel: Channel, payload: memoryview) -> memoryview:
 
     size = channel.picture_bytes
     try:
-        # The size that the frame declares is what gets allocated, so it is checked first.
         if zstandard.frame_content_size(payload) in (size, -1):
-            pixels = zstandard.ZstdDecompressor().decompress(payload, max_output_size=size)
-            if len(pixels) == size:
-                return memoryview(pixels)
+            # NumPy asks for huge pages, which are far cheaper to touch first than those of bytes.
+            pixels = np.empty(size + 1, np.uint8).data
+            if zstandard.ZstdDecompressor().stream_reader(payload).readinto(pixels) == size:
+                return pixels[:size].toreadonly()
     except zstandard.ZstdError as error:
         raise DecodeError(f"{channel.name}: {error}") from None
     raise DecodeError(f"{channel.name}: the payload does not hold a picture of {size} bytes")
