@@ -108,8 +108,9 @@ class _Tracker:
         if len(slopes) >= LEAST_DRIFT_SECONDS - 1:
             health.drift_ppm = drift = float(np.median(slopes))
             doubt = _MAD_TO_SIGMA * float(np.median(np.abs(np.subtract(slopes, drift))))
-            # A simulation's clock is not meant to keep the host's pace.
-            judged = self.channel.clock != "simulation"
+            # A simulation's clock is not meant to keep the host's pace, and what is derived is
+            # published when its job is done, which tells of the job and not of the clock.
+            judged = self.channel.clock != "simulation" and not self.channel.source
             health.drifting |= judged and abs(drift) - 3 * doubt > self._limit_ppm
 
 
