@@ -222,6 +222,6 @@ def test_the_terms_of_a_plot_are_the_numbers_that_are_compared():
         ("`a-1`.x", 6),
         ("b/c.y", None),
         ("b/c.z", None),
-        ("min((o.gap for o in t.objects))", 1),
+        ("min(o.gap for o in t.objects)", 1),
     ]
     assert expression.channels(["t", "o", "b", "b/c", "a-1"]) == ["t", "b/c", "a-1"]

@@ -101,7 +101,7 @@ def _terms(node: ast.expr) -> Iterator[tuple[str, float | None]]:
             for a, b in pairwise(sides):
                 for side, other in (a, b), (b, a):
                     if any(syntax.paths_in(side)) and not _is_text(other):
-                        yield ast.unparse(side), _constant(other)
+                        yield _text(side), _constant(other)
         case ast.Call(func=ast.Name(id="any" | "all" as name), args=[inner]):
             loops = inner.generators if isinstance(inner, ast.GeneratorExp) else []
             match inner.elt if isinstance(inner, ast.GeneratorExp) else inner:
@@ -109,8 +109,16 @@ def _terms(node: ast.expr) -> Iterator[tuple[str, float | None]]:
                     bound := _constant(right)
                 ) is not None and isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
                     least = isinstance(op, ast.Lt | ast.LtE) == (name == "any")
-                    items = ast.unparse(ast.GeneratorExp(left, loops) if loops else left)
-                    yield f"{'min' if least else 'max'}({items})", bound
+                    items = ast.GeneratorExp(left, loops) if loops else left
+                    yield _text(ast.Call(ast.Name("min" if least else "max"), [items], [])), bound
+
+
+def _text(node: ast.expr) -> str:
+    match node:
+        # Which `unparse` would put in two pairs of brackets.
+        case ast.Call(func=ast.Name(id=name), args=[ast.GeneratorExp() as items]):
+            return name + ast.unparse(items)
+    return ast.unparse(node)
 
 
 def _is_text(node: ast.expr) -> bool:

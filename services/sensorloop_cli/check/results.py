@@ -86,7 +86,7 @@ class Boundary:
 
     @property
     def name(self) -> str:
-        return f"passes as far as {setting_text({self.path: self.required})}{self.setting}"
+        return f"has to pass as far as {setting_text({self.path: self.required})}{self.setting}"
 
     @property
     def detail(self) -> str:
