@@ -12,6 +12,7 @@ import yaml
 
 from sensorloop.channel import Calibration
 from sensorloop.errors import InvalidError
+from sensorloop.yaml_limits import bounded
 from sensorloop_runtime.config import read_small
 
 # How many coefficients each model can have, in OpenCV's order. A pinhole has none.
@@ -125,9 +126,9 @@ def _fields(path: Path) -> dict[str, Any]:
     try:
         # OpenCV's first line is not YAML. BaseLoader passes over its tags, and gives all as text.
         plain = re.sub(r"%YAML[: ]1\.\d", "", text.decode(json.detect_encoding(text)), count=1)
-        documents = yaml.load_all(plain, yaml.BaseLoader)
+        documents = yaml.load_all(bounded(plain), yaml.BaseLoader)
         content = next(documents, None)
-    except (yaml.YAMLError, UnicodeError, RecursionError) as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidError(f"{path} is not YAML: {' '.join(str(error).split()):.200}") from None
     if not isinstance(content, dict):
         raise InvalidError(f"{path} is no calibration file of OpenCV or ROS in YAML")

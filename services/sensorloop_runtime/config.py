@@ -22,6 +22,7 @@ from sensorloop.channel import as_patterns
 from sensorloop.errors import InvalidError, LimitError, file_errors
 from sensorloop.job import as_job, service_of
 from sensorloop.services import BUS_PORT, HTTP_PORT, PORTS, TOKEN_VARIABLE, default_data_folder
+from sensorloop.yaml_limits import bounded
 from sensorloop_runtime.guard import Tls
 
 MAX_FILE_BYTES = 1 << 20
@@ -283,9 +284,18 @@ def read_small(path: Path) -> bytes:
 
 def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:
     """The mapping in a YAML file, by default less the keys that have no value."""
-    text = read_small(path)
+    content = yaml_value(read_small(path), path)
+    if not isinstance(content, dict | None):
+        raise InvalidError(f"{path} has to hold `name: value` lines")
+    return {
+        str(key): value for key, value in (content or {}).items() if keep_empty or value is not None
+    }
+
+
+def yaml_value(text: bytes, origin: object) -> Any:
+    """An error starts with `origin`."""
     try:
-        content = yaml.load(text, _Loader)
+        return yaml.load(bounded(text), _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = error.problem
@@ -294,16 +304,9 @@ def read_yaml(path: Path, keep_empty: bool = False) -> dict[str, Any]:
         elif re.search(r"\btag (handle )?'", str(cause)):
             # PyYAML would quote it, and it may be a password.
             cause = "a value that starts with ! needs quotes"
-        raise InvalidError(f"{path}, line {line}: {cause}") from None
+        raise InvalidError(f"{origin}, line {line}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise InvalidError(f"{path}: {' '.join(str(error).split())}") from None
-    except RecursionError:
-        raise LimitError(f"{path} is nested too deeply") from None
-    if not isinstance(content, dict | None):
-        raise InvalidError(f"{path} has to hold `name: value` lines")
-    return {
-        str(key): value for key, value in (content or {}).items() if keep_empty or value is not None
-    }
+        raise InvalidError(f"{origin}: {' '.join(str(error).split())}") from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -319,6 +322,12 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_integer(self, node: yaml.ScalarNode) -> int | str:
+        """050 stays text as 080 does, and not octal. A field of numbers reads it as 50."""
+        padded = re.fullmatch(r"[-+]?0[\d_]+", node.value)
+        return str(node.value) if padded else self.construct_yaml_int(node)
 
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 # A name such as 2027-01-04 stays text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from sensorloop.channel import MAX_DESCRIPTION_BYTES, Channel, Schema
 from sensorloop.encodings import VIDEO
 from sensorloop.v1 import channel_pb2
+from sensorloop.yaml_limits import bounded
 
 MESSAGE_ENCODINGS = ("ros1", "cdr", "protobuf", "json")
 FOXGLOVE_VIDEO = "foxglove.CompressedVideo"
@@ -132,7 +133,7 @@ class OusterTopics:
 
 def _is_durable(qos: str) -> bool:
     """Whether all publishers offer transient-local durability, which is ROS 2's latching."""
-    with suppress(yaml.YAMLError, TypeError, KeyError, RecursionError):
-        profiles = yaml.safe_load(qos)
+    with suppress(yaml.YAMLError, TypeError, KeyError):
+        profiles = yaml.safe_load(bounded(qos))
         return bool(profiles) and all(p["durability"] in (1, "transient_local") for p in profiles)
     return False

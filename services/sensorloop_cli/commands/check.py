@@ -1,5 +1,6 @@
 """The command that tests an algorithm against a drive."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,12 +56,13 @@ def _assignments(option: str, given: list[str] | None) -> dict[str, str]:
 
 
 def _value(text: str) -> Any:
-    import yaml
+    from sensorloop.errors import InvalidError
+    from sensorloop_runtime.config import yaml_value
 
     try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise typer.BadParameter(f"{text!r:.200} is no YAML value; put text in quotes") from None
+        return yaml_value(os.fsencode(text), f"{text!r:.200} is no YAML value")
+    except InvalidError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def _values(text: str) -> Any:

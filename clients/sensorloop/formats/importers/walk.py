@@ -17,6 +17,7 @@ from sensorloop.formats.importers.detect import HEAD_BYTES, KNOWN, ONE_CHANNEL, 
 from sensorloop.formats.importers.intake import CUT_OFF, Intake
 from sensorloop.formats.importers.source import Source
 from sensorloop.messages.dbc import MAX_DBC_BYTES, read_dbc
+from sensorloop.yaml_limits import bounded
 
 BAG_METADATA = "metadata.yaml"
 # Less than the header of any format that has one.
@@ -144,7 +145,7 @@ def _next(pieces: Iterator[bytes], intake: Intake) -> bytes:
 def _bag_metadata(folder: Path) -> dict[str, object]:
     """Empty unless it is a ROS 2 bag's folder. One without metadata is read file by file."""
     with suppress(FileNotFoundError, yaml.YAMLError, KeyError, TypeError, ValueError):
-        text = (folder / BAG_METADATA).read_bytes()
+        text = bounded((folder / BAG_METADATA).read_bytes(), yaml.CSafeLoader)
         return dict(yaml.load(text, yaml.CSafeLoader)["rosbag2_bagfile_information"])
     return {}
 
