@@ -57,8 +57,9 @@ class Archive:
     def _begin(self) -> str:
         self._takes += 1
         name = f"take-{self._takes}"
-        settings = {"tags": {"keep": ""}, "segment_seconds": SEGMENT_SECONDS}
-        self._recordings.start(name, self._load.recorded, **settings)
+        self._recordings.start(
+            name, self._load.recorded, tags={"keep": ""}, segment_seconds=SEGMENT_SECONDS
+        )
         return name
 
     def _check_take(self, name: str) -> None:

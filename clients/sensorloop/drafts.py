@@ -1,5 +1,6 @@
 """Output files: never overwritten unasked, and never left half written."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,3 +31,25 @@ def drafted(folder: Path, force: bool) -> Iterator[Path]:
             folder.mkdir(parents=True, exist_ok=True)
             for draft in drafts:
                 draft.replace(folder / draft.name)
+
+
+@contextmanager
+def drafted_folder(target: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `target` if the block ends normally."""
+    with file_errors(target):
+        if target.exists():
+            raise ConflictError(f"{target} exists already")
+        with tempfile.TemporaryDirectory(prefix=".sensorloop-", dir=target.parent) as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            yield draft
+            sync_folder(draft)
+            sync_folder(draft.rename(target).parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the names in a folder survive a loss of power."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -10,7 +10,7 @@ from typing import TextIO
 
 import sensorloop
 from sensorloop.bridges.simulators.feed import Feed
-from sensorloop_cli.output import print_json, print_table, printable
+from sensorloop_cli.output import note, print_json, print_table, printable
 from sensorloop_cli.signals import stop_signal
 
 
@@ -31,10 +31,6 @@ def bridge(
         yield feed, stop_signal(), ready
         feed.unlatch()
     _report(feed, as_json)
-
-
-def note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextmanager

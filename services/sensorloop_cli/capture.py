@@ -8,7 +8,7 @@ from pathlib import Path
 import sensorloop
 from sensorloop.bridges.capture import Outlet, Sensor
 from sensorloop.errors import InvalidError, LimitError, file_errors
-from sensorloop_cli.output import print_json, printable, size_text
+from sensorloop_cli.output import note, print_json, printable, size_text
 from sensorloop_cli.signals import stop_signal
 
 MAX_FILE_BYTES = 16 << 20
@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 16 << 20
 
 def run(address: str | None, open_sensor: Callable[[], Sensor], as_json: bool) -> None:
     with sensorloop.connect(address, name="sensorloop capture") as loop, open_sensor() as sensor:
-        stop, outlet = stop_signal(), Outlet(loop, _note)
+        stop, outlet = stop_signal(), Outlet(loop, note)
         print(printable(f"ready: {sensor.place}"), file=sys.stderr if as_json else None, flush=True)
         try:
             sensor.capture(outlet, stop)
@@ -33,10 +33,6 @@ def content_of(path: Path) -> bytes:
     if not content:
         raise InvalidError(f"{path} is empty")
     return content
-
-
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def _report(outlet: Outlet, as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """`jobs`, and `record`, which is a job."""
 
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,22 +8,20 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 import sensorloop
-from sensorloop.errors import Error, InvalidError, UnavailableError
+from sensorloop.errors import Error, InvalidError
 from sensorloop.job import service_of
+from sensorloop.protobuf import as_dict
 from sensorloop.v1 import job_pb2 as pb
-from sensorloop_cli.output import print_json, print_table, printable, progress, size_text
+from sensorloop_cli.following import CHECK_SECONDS, Patience, print_ending, state_text, totals
+from sensorloop_cli.output import note, print_json, print_table, progress, size_text
 from sensorloop_cli.signals import stop_signal
-
-CHECK_SECONDS = 0.1
-# How long a service may be away, being restarted, before a command that follows it gives up.
-PATIENCE_SECONDS = 15.0
 
 
 def list_jobs(address: str | None, host: str | None, all_hosts: bool, as_json: bool) -> None:
     with sensorloop.connect(address) as loop:
         _print_jobs(loop.jobs.list(host=host, all_hosts=all_hosts), as_json, all_hosts)
         for away in (other for other in loop.hosts() if all_hosts and other.problem):
-            print(printable(f"{away.bus.host} is away: {away.problem}"), file=sys.stderr)
+            note(f"{away.bus.host} is away: {away.problem}")
 
 
 def create(address: str | None, file: Path, host: str | None, as_json: bool) -> None:
@@ -72,23 +69,16 @@ def record(
             return
         # Parts are followed through whichever of them is there.
         host = None if status.job.local else status.host
-        print(f"the recorder job {name} is running; Ctrl-C stops it", file=sys.stderr)
-        started = answered = time.monotonic()
+        note(f"the recorder job {name} is running; Ctrl-C stops it")
+        started, patience = time.monotonic(), Patience()
         with progress(name, seconds) as advance:
             while status.state == pb.JOB_STATE_RUNNING:
                 ending = interrupted.wait(CHECK_SECONDS)
                 ending |= seconds is not None and time.monotonic() - started >= seconds
-                try:
-                    status = (loop.recordings.stop if ending else loop.recordings.progress)(
-                        name, host
-                    )
-                except UnavailableError:
-                    if time.monotonic() - answered > PATIENCE_SECONDS:
-                        raise
-                    time.sleep(CHECK_SECONDS)
-                else:
-                    advance(time.monotonic() - answered)
-                    answered = time.monotonic()
+                ask = loop.recordings.stop if ending else loop.recordings.progress
+                with patience.asking():
+                    status = ask(name, host)
+                    advance(time.monotonic() - patience.answered)
     _conclude(status, as_json)
 
 
@@ -103,7 +93,7 @@ def _conclude(status: pb.JobStatus, as_json: bool) -> None:
                 for n, o in sorted(status.outputs.items())
             ],
         )
-        print(printable(": ".join(filter(None, (status.job.name, _state(status), status.message)))))
+        print_ending(status)
     if status.state == pb.JOB_STATE_FAILED:
         raise Error(status.message)
 
@@ -121,20 +111,12 @@ def _print_jobs(statuses: Sequence[pb.JobStatus], as_json: bool, with_hosts: boo
     )
 
 
-def _state(status: pb.JobStatus) -> str:
-    return pb.JobState.Name(status.state).removeprefix("JOB_STATE_").lower()
-
-
 def _as_dict(status: pb.JobStatus) -> dict[str, Any]:
-    fields = pb.JobStatus.Output.DESCRIPTOR.fields_by_name
     return MessageToDict(status.job, preserving_proto_field_name=True) | {
         "service": service_of(status.job),
         "host": status.host,
-        "state": _state(status),
+        "state": state_text(status),
         "message": status.message,
-        "samples": sum(output.samples for output in status.outputs.values()),
-        "missed": sum(output.missed for output in status.outputs.values()),
-        "outputs": {
-            n: {f: getattr(o, f) for f in fields} for n, o in sorted(status.outputs.items())
-        },
+        **totals(status),
+        "outputs": {name: as_dict(output) for name, output in sorted(status.outputs.items())},
     }

@@ -1,6 +1,7 @@
 """Tables, JSON and progress. Users' text is shown as text, whatever it holds."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -25,6 +26,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def note(text: str) -> None:
+    """For the user, apart from the result."""
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

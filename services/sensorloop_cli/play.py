@@ -1,9 +1,7 @@
 """`play`: starts a replay, follows it with the keyboard, and prints its report."""
 
 import math
-import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,18 +10,17 @@ from typing import Any
 from rich.console import Console
 
 import sensorloop
-from sensorloop.bus.replays import Replay, as_dict
-from sensorloop.errors import Error, InvalidError, NotFoundError, UnavailableError
-from sensorloop.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_RUNNING, JobState, JobStatus
+from sensorloop.bus.replays import Replay
+from sensorloop.errors import Error, InvalidError, NotFoundError
+from sensorloop.protobuf import as_dict
+from sensorloop.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_RUNNING, JobStatus
 from sensorloop.v1.replay_pb2 import ReplayStatus
+from sensorloop_cli.following import CHECK_SECONDS, Patience, print_ending, state_text, totals
 from sensorloop_cli.keyboard import keyboard
-from sensorloop_cli.output import print_json, printable
+from sensorloop_cli.output import note, print_json, printable
 from sensorloop_cli.replay_commands import check_verdict, print_report, rate_text
 from sensorloop_cli.signals import stop_signal
 
-CHECK_SECONDS = 0.2
-# How long the service may be away, being restarted.
-PATIENCE_SECONDS = 15.0
 RATES = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, math.inf)
 SEEK_SECONDS = 5.0
 KEYS = "space: pause   s: step   left, right: seek 5 s   up, down: rate   q: stop"
@@ -56,24 +53,19 @@ def play(
         if detach:
             print_json({"name": replay.name}) if as_json else print(replay.name)
             return
-        print(f"the replay {replay.name} is running; Ctrl-C stops it", file=sys.stderr)
+        note(f"the replay {replay.name} is running; Ctrl-C stops it")
         status = _follow(loop, replay, interrupted)
         try:
             report = replay.report()
         except NotFoundError:
             # It has failed to go on after a restart.
             raise Error(status.message) from None
-    state = JobState.Name(status.state).removeprefix("JOB_STATE_").lower()
     if as_json:
-        counts = {
-            key: sum(getattr(output, key) for output in status.outputs.values())
-            for key in ("samples", "missed")
-        }
-        head = {"name": replay.name, "state": state, "message": status.message}
-        print_json(head | counts | {"report": as_dict(report)})
+        head = {"name": replay.name, "state": state_text(status), "message": status.message}
+        print_json(head | totals(status) | {"report": as_dict(report)})
     else:
         print_report(report)
-        print(printable(": ".join(filter(None, (replay.name, state, status.message)))))
+        print_ending(status)
     if status.state == JOB_STATE_FAILED:
         raise Error(status.message)
     if strict:
@@ -90,12 +82,12 @@ def _read_scenario(path: Path) -> dict[str, Any]:
 
 
 def _follow(loop: sensorloop.Connection, replay: Replay, interrupted: threading.Event) -> JobStatus:
-    answered = time.monotonic()
+    patience = Patience()
     with keyboard() as keys, _display(KEYS if keys else "") as show:
         while True:
             pressed = keys(CHECK_SECONDS) if keys else []
             stopping = interrupted.wait(0 if keys else CHECK_SECONDS) or "q" in pressed
-            try:
+            with patience.asking():
                 status = (loop.jobs.stop if stopping else loop.jobs.status)(replay.name, "replay")
                 if status.state != JOB_STATE_RUNNING:
                     return status
@@ -105,11 +97,6 @@ def _follow(loop: sensorloop.Connection, replay: Replay, interrupted: threading.
                         _press(replay, key)
                     if show:
                         show(replay.status())
-                answered = time.monotonic()
-            except UnavailableError:
-                if time.monotonic() - answered > PATIENCE_SECONDS:
-                    raise
-                time.sleep(CHECK_SECONDS)
 
 
 def _press(replay: Replay, key: str) -> None:

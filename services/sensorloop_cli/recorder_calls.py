@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import sensorloop
-from sensorloop.drafts import drafted
+from sensorloop.drafts import drafted, sync_folder
 from sensorloop.errors import ConflictError, DamagedError, UnavailableError, file_errors
+from sensorloop.protobuf import as_dict
 from sensorloop.rec.annotations import MAX_ATTACHED_BYTES
-from sensorloop.rec.describe import as_dict
-from sensorloop.rec.disk import sync_folder
 from sensorloop.rec.mapped import numbered_segments, rec_files
 from sensorloop.rec.parts import OWN_TAG, is_part_file, missing_text
 from sensorloop_cli import recording_report as report

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sensorloop.channel import Channel
-from sensorloop.rec.describe import as_dict
+from sensorloop.protobuf import as_dict
 from sensorloop.rec.parts import Part, is_own_tag
 from sensorloop.v1.recorder_pb2 import ChannelClock, HostClock, RecordingInfo
 from sensorloop_cli.output import (

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import sensorloop
-from sensorloop.bus.replays import as_dict
 from sensorloop.errors import Error, InvalidError
+from sensorloop.protobuf import as_dict
 from sensorloop.v1.replay_pb2 import Fault, ReplayReport, ReplayStatus
 from sensorloop_cli.output import print_json, print_table, printable
 

@@ -4,8 +4,9 @@ import json
 from typing import Any
 from urllib.parse import unquote
 
-from sensorloop.bus.replays import Replay, Replays, as_dict
+from sensorloop.bus.replays import Replay, Replays
 from sensorloop.errors import InvalidError, NotFoundError
+from sensorloop.protobuf import as_dict
 from sensorloop_runtime.config import Settings
 
 Fields = dict[str, Any]

@@ -5,7 +5,7 @@ import threading
 import sensorloop
 from sensorloop.bridges.simulators.feed import Feed
 from sensorloop.bridges.simulators.stepped import drive
-from sensorloop_cli.bridging import note
+from sensorloop_cli.output import note
 from sensorloop_cli.signals import stop_signal
 from sensorloop_sim.bridge import HighwayBridge
 

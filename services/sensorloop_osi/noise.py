@@ -12,6 +12,7 @@ import numpy as np
 
 from sensorloop.columns import Table, table_type
 from sensorloop.kernel import inlined, kernel
+from sensorloop.splitmix import GOLDEN, mixed
 
 TRACK = table_type("id tracking_id since_ns seen_ns missed taken", "existence")
 
@@ -22,8 +23,6 @@ GHOST_SIZE = 1.0
 GHOST_EXISTENCE = (0.1, 0.5)
 
 _ABSENT = -1
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _LAYERS, _TAIL, _LAYER_AREA = 256, 3.6541528853610088, 0.00492867323399
 
 
@@ -38,24 +37,17 @@ def _layer_edges() -> Iterator[float]:
 
 _EDGES = np.array(list(_layer_edges()))
 _HEIGHTS = np.exp(-(_EDGES**2) / 2)
-
-
-@inlined
-def _mix(bits: Any) -> Any:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    bits = (bits ^ bits >> np.uint64(30)) * _MIXERS[0]
-    bits = (bits ^ bits >> np.uint64(27)) * _MIXERS[1]
-    return bits ^ bits >> np.uint64(31)
+_mix = inlined(mixed)
 
 
 @inlined
 def _stream(key: Any, number: int) -> Any:
-    return _mix(_mix(np.uint64(key) + _GOLDEN) ^ np.uint64(number))
+    return _mix(_mix(np.uint64(key) + GOLDEN) ^ np.uint64(number))
 
 
 @inlined
 def _uniform(random: Any) -> float:
-    random[0] += _GOLDEN
+    random[0] += GOLDEN
     return float(_mix(random[0]) >> np.uint64(11)) / 2.0**53
 
 
@@ -63,7 +55,7 @@ def _uniform(random: Any) -> float:
 def _normal(random: Any) -> float:
     """The ziggurat method (Marsaglia and Tsang, 2000)."""
     while True:
-        random[0] += _GOLDEN
+        random[0] += GOLDEN
         bits = _mix(random[0])
         layer = bits & np.uint64(_LAYERS - 1)
         x = (np.int64(bits) >> 11) / 2.0**52 * _EDGES[layer]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from osi3.osi_sensordata_pb2 import SensorData
 
 from sensorloop.errors import InvalidError
-from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds, parse
+from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds
 from sensorloop.formats.osi_trace import Trace, open_traces
+from sensorloop.protobuf import parse
 from sensorloop.v1 import osi_pb2 as pb
 from sensorloop_osi.coverage import viewpoint_of
 from sensorloop_osi.rig import DEFAULT_RIG, as_rig, sensors_of

@@ -9,8 +9,9 @@ from osi3.osi_object_pb2 import MovingObject
 from osi3.osi_sensorview_pb2 import SensorView
 
 from sensorloop.columns import cut
-from sensorloop.formats.osi_messages import OSI_VERSION, parse, timestamp
+from sensorloop.formats.osi_messages import OSI_VERSION, timestamp
 from sensorloop.geometry import Floats
+from sensorloop.protobuf import parse
 from sensorloop_osi import scenery
 from sensorloop_osi.sighting import MOVING, Sighting
 

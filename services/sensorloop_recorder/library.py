@@ -10,11 +10,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from sensorloop.drafts import sync_folder
 from sensorloop.errors import ConflictError, Error, InvalidError, NotFoundError, file_errors
 from sensorloop.job import checked_job_name
 from sensorloop.rec.crash import close_after_crash, has_seal
 from sensorloop.rec.describe import describe
-from sensorloop.rec.disk import remove_if_empty, sync_folder
+from sensorloop.rec.disk import remove_if_empty
 from sensorloop.rec.mapped import numbered_segments, segment_paths
 from sensorloop.rec.recording import Recording
 from sensorloop.services import gathered_folder, recording_folder

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sensorloop.drafts import sync_folder
 from sensorloop.errors import ConflictError, InvalidError, StorageError, file_errors
-from sensorloop.rec.disk import sync_folder
 from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.seal import Sealer
 from sensorloop.v1.recorder_pb2 import RecordJob

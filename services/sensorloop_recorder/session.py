@@ -12,9 +12,9 @@ from typing import Any
 from sensorloop.batch import PUBLISH, SEQUENCE, TIME, Batch
 from sensorloop.channel import as_patterns, matches
 from sensorloop.errors import Error, InvalidError, file_errors
+from sensorloop.protobuf import as_dict
 from sensorloop.rec import annotations
 from sensorloop.rec.annotations import Attachment, Place
-from sensorloop.rec.describe import as_dict
 from sensorloop.rec.keys import load_key
 from sensorloop.rec.mapped import numbered_segments
 from sensorloop.rec.recording import Recording

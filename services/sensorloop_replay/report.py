@@ -9,9 +9,9 @@ from pathlib import Path
 from sensorloop.bus.connection import Connection
 from sensorloop.bus.lateness import Lateness
 from sensorloop.bus.link import TICK_SECONDS
-from sensorloop.bus.replays import as_dict
 from sensorloop.channel import Channel, matches
 from sensorloop.errors import file_errors
+from sensorloop.protobuf import as_dict
 from sensorloop.v1.replay_pb2 import ReplayReport
 
 DEFAULT_TOLERANCE_NS = 1_000_000

@@ -7,7 +7,7 @@ from osi3.osi_groundtruth_pb2 import GroundTruth
 from osi3.osi_sensordata_pb2 import SensorData
 
 from sensorloop import Calibration, Channel, Flag, Schema, layouts
-from sensorloop.display.displays import display_of
+from sensorloop.display.displays import displays_of
 from sensorloop.formats.gnss import gnss_channel
 from sensorloop.formats.osi_messages import osi_channel
 from sensorloop.geometry import quaternion_to_angles, rotation_of
@@ -23,11 +23,11 @@ TIME_NS = 7_000_000_009
 
 def shown(channel, payloads, change=lambda samples: samples):
     """By topic, as samples that are decoded by the topic's schema alone."""
-    display, found = display_of(channel), {}
+    displays, found = list(displays_of(channel)), {}
     samples = change(samples_of(channel, payloads))
-    for topic, _, data in [
-        *(m for s in samples for m in display.show(s, TIME_NS)),
-        *display.finish(),
+    for display, (topic, _, data) in [
+        *((d, m) for s in samples for d in displays for m in d.show(s, TIME_NS)),
+        *((d, m) for d in displays for m in d.finish()),
     ]:
         assert topic in display.topics
         described = Channel(topic.name, topic.encoding, schema=topic.schema)
@@ -104,7 +104,7 @@ def test_messages_go_as_they_are_with_a_definition():
     (imu,) = shown(Channel("imu", "cdr", schema=Schema("sensor_msgs/msg/Imu")), [payload])["imu"]
     assert (imu.payload, imu.info.schema.encoding) == (payload, "ros2msg")
     assert b"MSG: geometry_msgs/Vector3" in imu.info.schema.data
-    assert display_of(Channel("bytes", "raw")).topics == []
+    assert list(displays_of(Channel("bytes", "raw"))) == []
 
 
 def test_signals_and_readings_are_json_and_fixes_are_on_the_map():

@@ -1,7 +1,6 @@
 """One recorder service's recordings."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
@@ -11,9 +10,9 @@ from typing import Any
 from sensorloop.bus.endpoint import CALL_SECONDS, Endpoint
 from sensorloop.bus.jobs import SLOW_CALL_SECONDS
 from sensorloop.bus.remote_writer import RemoteWriter, attached, marked, tagged
-from sensorloop.errors import ConflictError, InvalidError, file_errors
+from sensorloop.drafts import drafted_folder
+from sensorloop.errors import InvalidError
 from sensorloop.job import checked_job_name, parse
-from sensorloop.rec.disk import sync_folder
 from sensorloop.v1 import recorder_pb2 as pb
 from sensorloop.v1.recorder_pb2_grpc import RecorderServiceStub
 
@@ -123,19 +122,6 @@ class OwnRecordings:
     def _stub(self) -> Iterator[RecorderServiceStub]:
         with self._endpoint.service("recorder") as channel:
             yield RecorderServiceStub(channel)
-
-
-@contextmanager
-def drafted_folder(target: Path) -> Iterator[Path]:
-    """A folder to fill, which becomes `target` if the block ends normally."""
-    with file_errors(target):
-        if target.exists():
-            raise ConflictError(f"{target} exists already")
-        with tempfile.TemporaryDirectory(prefix=".sensorloop-", dir=target.parent) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()
-            yield draft
-            sync_folder(draft)
-            sync_folder(draft.rename(target).parent)
 
 
 def _checked(name: str) -> str:

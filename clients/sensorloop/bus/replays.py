@@ -1,12 +1,9 @@
 """Starting and steering replays."""
 
-import math
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-
-from google.protobuf.message import Message
 
 from sensorloop.bus.endpoint import Endpoint
 from sensorloop.bus.jobs import Jobs
@@ -101,27 +98,6 @@ class Replay:
         name = self.name or self.status().name
         self._jobs.stop(name, "replay")
         return Replay(self._endpoint, self._jobs, name).report()
-
-
-def as_dict(message: Message) -> dict[str, Any]:
-    """A replay's message for JSON. Unlike protobuf's own, it keeps 64-bit numbers as numbers."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Message):
-            return as_dict(value)
-        return "unlimited" if value == math.inf else value
-
-    # Of a fault's many fields, most are of other types.
-    given = [field for field, _ in message.ListFields()]
-    fields: Any = given if isinstance(message, pb.Fault) else message.DESCRIPTOR.fields
-    result: dict[str, Any] = {}
-    for field in fields:
-        value = getattr(message, field.name)
-        if field.is_repeated:
-            result[field.name] = list(map(plain, value))
-        else:
-            result[field.name] = plain(value) if field in given or not field.has_presence else None
-    return result
 
 
 @contextmanager

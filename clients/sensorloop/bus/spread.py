@@ -13,8 +13,9 @@ from sensorloop.bus.endpoint import Endpoint
 from sensorloop.bus.gathering import copy_part, is_copied, link_part, merged_infos
 from sensorloop.bus.hosts import named, on_each, reach
 from sensorloop.bus.jobs import Jobs
-from sensorloop.bus.recordings import OwnRecordings, drafted_folder
+from sensorloop.bus.recordings import OwnRecordings
 from sensorloop.channel import as_patterns
+from sensorloop.drafts import drafted_folder
 from sensorloop.errors import Error, InvalidError, NotFoundError, UnavailableError, file_errors
 from sensorloop.job import as_job
 from sensorloop.rec import parts

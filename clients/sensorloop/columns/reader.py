@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from sensorloop.columns import Table
 from sensorloop.errors import InvalidError, LimitError
 from sensorloop.kernel import inlined, kernel
+from sensorloop.protobuf import parse
 
 MAX_ROWS = 1_000_000
 
@@ -86,10 +87,7 @@ class Reader:
 
 def canonical(message: type[Message], data: bytes) -> Any:
     """`data` parsed, less unknown fields. Serialized again, it is regular to every Reader."""
-    try:
-        parsed = message.FromString(data)
-    except DecodeError:
-        raise InvalidError(f"the bytes are no {message.DESCRIPTOR.full_name}") from None
+    parsed = parse(message, data)
     parsed.DiscardUnknownFields()
     return parsed
 

@@ -27,22 +27,6 @@ class Recorded(Display):
         return super().is_bulky(sample) and not (schema and schema.name.endswith("CompressedVideo"))
 
 
-class Several(Display):
-    def __init__(self, parts: list[Display]) -> None:
-        self.topics, self._parts = [topic for part in parts for topic in part.topics], parts
-
-    def show(self, sample: Sample, time_ns: int) -> list[Shown]:
-        return [shown for part in self._parts for shown in part.show(sample, time_ns)]
-
-    def finish(self) -> list[Shown]:
-        return [shown for part in self._parts for shown in part.finish()]
-
-
-def display_of(channel: Channel) -> Display:
-    """All of `displays_of` as one. It has no topics if viewers can show nothing of it."""
-    return Several(list(displays_of(channel)))
-
-
 def displays_of(channel: Channel) -> Iterator[Display]:
     """The channel's own name goes to the first, if that shows its samples as they are."""
     # They import Foxglove's library, whose absence `topic` has explained by now.

@@ -11,9 +11,10 @@ from sensorloop.columns import Table
 from sensorloop.display.space import VEHICLE, quaternions, transform, vector
 from sensorloop.display.topic import Display, Shown, foxglove_topic, stamp
 from sensorloop.errors import DecodeError, InvalidError
-from sensorloop.formats.osi_messages import TYPES, parse
+from sensorloop.formats.osi_messages import TYPES
 from sensorloop.formats.osi_world import Section, World, WorldStream, columns, detected
 from sensorloop.geometry import angles_of
+from sensorloop.protobuf import parse
 from sensorloop.sample import Sample
 
 WORLD, NO_HOST = "world", -1

@@ -20,11 +20,11 @@ from sensorloop.formats.osi_messages import (
     OSI_VERSION,
     MessageType,
     nanoseconds,
-    parse,
     schema_of,
     type_named,
     version_text,
 )
+from sensorloop.protobuf import parse
 
 MAGIC = b"\x89MCAP0\r\n"
 MAX_RECORD_BYTES = 1 << 30

@@ -22,7 +22,6 @@ from osi3.osi_trafficupdate_pb2 import TrafficUpdate
 from osi3.osi_version_pb2 import InterfaceVersion
 
 from sensorloop.channel import Channel, Schema
-from sensorloop.errors import InvalidError
 
 OSI_VERSION = InterfaceVersion(version_major=3, version_minor=8, version_patch=0)
 INVALID_ID = (1 << 64) - 1
@@ -79,13 +78,6 @@ def types_that_fit(messages: Sequence[bytes]) -> list[MessageType]:
     most = max(known.values(), default=0)
     enough = 2 * most > sum(map(len, messages))
     return [kind for kind, size in known.items() if size == most and enough]
-
-
-def parse(kind: MessageType, data: bytes) -> Any:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidError(f"the bytes are no {kind.DESCRIPTOR.full_name}") from None
 
 
 def nanoseconds(timestamp: Timestamp) -> int:

@@ -23,10 +23,10 @@ from sensorloop.formats.osi_messages import (
     TYPES,
     MessageType,
     nanoseconds,
-    parse,
     type_in,
     types_that_fit,
 )
+from sensorloop.protobuf import parse
 
 # The first frames of a trace may hold too little to tell its type by.
 FRAMES_TO_TELL = 3

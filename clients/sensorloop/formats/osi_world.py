@@ -13,9 +13,10 @@ from sensorloop.columns import Table, cut
 from sensorloop.columns.reader import canonical
 from sensorloop.errors import InvalidError
 from sensorloop.formats import osi_tables
-from sensorloop.formats.osi_messages import TRUTHS, MessageType, parse, types_that_fit
+from sensorloop.formats.osi_messages import TRUTHS, MessageType, types_that_fit
 from sensorloop.formats.osi_tables import STATIC
 from sensorloop.geometry import Boxes, Floats, Pose, rotation_of
+from sensorloop.protobuf import parse
 
 MAX_SECONDS = 2**62 // 10**9
 CANDIDATES_SHOWN = 20

@@ -1,12 +1,9 @@
 """What a recording holds, as the API tells it."""
 
 import json
-from collections.abc import Mapping, MutableSequence
 from contextlib import suppress
-from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.message import Message
 
 from sensorloop.errors import WrongKeyError
 from sensorloop.rec import annotations
@@ -77,21 +74,3 @@ def _add_annotations(info: pb.RecordingInfo, recording: Recording) -> None:
             )
         for name, media_type, _, content in recording.attachments:
             info.attachments.add(name=name, media_type=media_type, size=len(content))
-
-
-def as_dict(message: Message) -> dict[str, Any]:
-    """For JSON: every field, None for an absent one, and 64-bit integers as numbers."""
-
-    def plain(value: object) -> object:
-        if isinstance(value, Message):
-            return as_dict(value)
-        if isinstance(value, Mapping):
-            return dict(sorted(value.items()))
-        return list(map(plain, value)) if isinstance(value, MutableSequence) else value
-
-    return {
-        field.name: plain(getattr(message, field.name))
-        if not field.has_presence or message.HasField(field.name)
-        else None
-        for field in message.DESCRIPTOR.fields
-    }

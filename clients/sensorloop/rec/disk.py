@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sensorloop.drafts import sync_folder
 from sensorloop.errors import ConflictError, Error, StorageError, file_errors
 from sensorloop.rec.format import ALIGNMENT
 from sensorloop.rec.space import Reservation
@@ -75,15 +76,6 @@ def remove_if_empty(path: Path) -> bool:
         os.close(open_alone(path))
         path.unlink()
         return True
-
-
-def sync_folder(folder: Path) -> None:
-    """Makes the names in a folder survive a loss of power."""
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 class Buffers(queue.LifoQueue[memoryview]):

@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sensorloop.drafts import sync_folder
 from sensorloop.errors import ConflictError, Error, InvalidError, StorageError, file_errors
-from sensorloop.rec.disk import Appender, Buffers, open_alone, remove_if_empty, sync_folder
+from sensorloop.rec.disk import Appender, Buffers, open_alone, remove_if_empty
 from sensorloop.rec.file_builder import FileBuilder, Identity
 from sensorloop.rec.format import Neighbour
 from sensorloop.rec.mapped import numbered_segments, rec_files, segment_path

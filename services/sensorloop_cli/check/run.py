@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from sensorloop.bus.connection import Connection
-from sensorloop.bus.replays import as_dict
 from sensorloop.channel import Channel, matches
 from sensorloop.errors import Error, InvalidError
+from sensorloop.protobuf import as_dict
 from sensorloop.rec.recording import Recording
 from sensorloop.services import default_data_folder, recording_folder
 from sensorloop.v1.job_pb2 import JOB_STATE_RUNNING

@@ -88,7 +88,8 @@ def esmini(
     from sensorloop.bridges.simulators.osi_udp import Messages, OsiOverUdp
     from sensorloop.bridges.simulators.running import follow
     from sensorloop.formats.osi_messages import TYPES, type_named
-    from sensorloop_cli.bridging import bridge, note
+    from sensorloop_cli.bridging import bridge
+    from sensorloop_cli.output import note
 
     kind = type_named(type) if type else None
     if type and not kind:
@@ -117,7 +118,8 @@ def airsim(
     from sensorloop.bridges.simulators.airsim.bridge import AirSim
     from sensorloop.bridges.simulators.airsim.rig import USUAL_RIG, rig_of
     from sensorloop.bridges.simulators.running import follow
-    from sensorloop_cli.bridging import bridge, note
+    from sensorloop_cli.bridging import bridge
+    from sensorloop_cli.output import note
     from sensorloop_runtime.config import read_yaml
 
     rig = rig_of(read_yaml(config, keep_empty=True), config) if config else USUAL_RIG

@@ -1,7 +1,6 @@
 """`osi sense`."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -17,7 +16,7 @@ from sensorloop.errors import InvalidError
 from sensorloop.formats.osi_trace import Trace, is_mcap, write_trace
 from sensorloop.formats.osi_world import World
 from sensorloop_cli.osi.setup import Setup
-from sensorloop_cli.output import print_json, print_table, progress
+from sensorloop_cli.output import note, print_json, print_table, progress
 from sensorloop_osi.session import Measurement, Session
 from sensorloop_osi.validation import AXLE_AHEAD
 
@@ -88,4 +87,4 @@ def _measurements(trace: Trace, session: Session, counts: Counter[str]) -> Itera
 
 def _warn_of_the_axle(world: World) -> None:
     if (axle := world.moving["rear_x"][world.host]) > 0:
-        print(f"warning: the host's bbcenter_to_rear.x of {axle:g} {AXLE_AHEAD}", file=sys.stderr)
+        note(f"warning: the host's bbcenter_to_rear.x of {axle:g} {AXLE_AHEAD}")

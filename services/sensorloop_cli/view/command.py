@@ -1,13 +1,12 @@
 """`view`."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import sensorloop
 from sensorloop.rec.recording import Recording
-from sensorloop_cli.output import printable
+from sensorloop_cli.output import note
 from sensorloop_cli.signals import stop_signal
 from sensorloop_cli.view import live
 from sensorloop_cli.view.gate import HOST, Gate
@@ -22,10 +21,10 @@ def is_recording(word: str) -> bool:
 def channels(address: str | None, patterns: Sequence[str], port: int, origins: list[str]) -> None:
     with (
         sensorloop.connect(address, name="sensorloop view") as loop,
-        Gate(port, origins, _note) as gate,
+        Gate(port, origins, note) as gate,
     ):
         receiver = loop.batches(list(patterns), latest=True, keep_bytes=live.KEEP_BYTES)
-        stop, stage = stop_signal(), Stage(gate, _note)
+        stop, stage = stop_signal(), Stage(gate, note)
         with _opened(stage, gate, f"sensorloop at {loop.address}", None):
             live.follow(receiver, stage, stop)
 
@@ -35,8 +34,8 @@ def recording(
 ) -> None:
     from sensorloop_cli.view.playback import Playback
 
-    with Recording(path) as source, Gate(port, origins, _note) as gate:
-        stop, stage, playback = stop_signal(), Stage(gate, _note), Playback(source, patterns, rate)
+    with Recording(path) as source, Gate(port, origins, note) as gate:
+        stop, stage, playback = stop_signal(), Stage(gate, note), Playback(source, patterns, rate)
         stage.control = playback.control
         with _opened(stage, gate, path.name, playback.span):
             for channel in playback.channels:
@@ -51,7 +50,3 @@ def _opened(stage: Stage, gate: Gate, name: str, span: tuple[int, int] | None) -
         print(f"ready: ws://{HOST}:{gate.server_address[1]}")
         print("In Foxglove or Lichtblick, open it as a Foxglove WebSocket connection.", flush=True)
         yield
-
-
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

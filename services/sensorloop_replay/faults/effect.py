@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from sensorloop.channel import Channel
 from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.rec.recording import Recording
 from sensorloop.sample import Flag
+from sensorloop.splitmix import GOLDEN, mixed
 from sensorloop.v1.replay_pb2 import Fault
 
 Bools = NDArray[np.bool_]
@@ -52,11 +53,7 @@ def keys_of(seed: int, rows: Ints) -> Keys:
 
 
 def scrambled(keys: Keys) -> Keys:
-    """One round of SplitMix64."""
-    keys = keys + np.uint64(0x9E3779B97F4A7C15)
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ keys >> np.uint64(31)
+    return cast(Keys, mixed(keys + GOLDEN))
 
 
 def uniform(keys: Keys) -> Floats:

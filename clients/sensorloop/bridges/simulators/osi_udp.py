@@ -20,7 +20,6 @@ from sensorloop.bridges.simulators.running import Gone, Readings
 from sensorloop.bridges.udp import SO_RXQ_OVFL, SO_TIMESTAMPNS, stamps_in
 from sensorloop.channel import Channel, checked_name
 from sensorloop.errors import InvalidError
-from sensorloop.formats import osi_messages
 from sensorloop.formats.osi_messages import (
     COMPLETE,
     RUN,
@@ -28,7 +27,9 @@ from sensorloop.formats.osi_messages import (
     MessageType,
     nanoseconds,
     osi_channel,
+    types_that_fit,
 )
+from sensorloop.protobuf import parse
 
 # So long a sender may be silent before it counts as gone, and another is listened to.
 SILENCE_SECONDS = 1.0
@@ -127,8 +128,8 @@ class Messages:
         return [*readings, Reading(self._channel, time_ns, data, missed=missed)]
 
     def _parse(self, data: bytes) -> Any:
-        kind = self._kind or next(iter(osi_messages.types_that_fit([data])), GroundTruth)
-        message = osi_messages.parse(kind, data)
+        kind = self._kind or next(iter(types_that_fit([data])), GroundTruth)
+        message = parse(kind, data)
         if not message.HasField("timestamp") or abs(nanoseconds(message.timestamp)) > MAX_TIME_NS:
             raise InvalidError(f"a message is no {kind.DESCRIPTOR.full_name} with a timestamp")
         self._kind = kind

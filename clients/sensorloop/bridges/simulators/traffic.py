@@ -7,7 +7,8 @@ from osi3.osi_trafficcommandupdate_pb2 import TrafficCommandUpdate
 
 from sensorloop.bridges.simulators.feed import Outlet, Reading
 from sensorloop.bridges.simulators.stepped import Stepped
-from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds, osi_channel, parse
+from sensorloop.formats.osi_messages import JITTER_NS, nanoseconds, osi_channel
+from sensorloop.protobuf import parse
 from sensorloop.sample import Sample
 
 TRUTH, UPDATE = "truth", "traffic/update"

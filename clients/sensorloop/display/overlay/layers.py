@@ -129,8 +129,9 @@ class Turns(Points):
 class Detections(Samples):
     def _things(self, sample: Sample) -> Things:
         # OSI's readers are compiled, and take a while to load.
-        from sensorloop.formats.osi_messages import TYPES, parse
+        from sensorloop.formats.osi_messages import TYPES
         from sensorloop.formats.osi_world import boxes_of, detected
+        from sensorloop.protobuf import parse
 
         data, place = bytes(sample.payload), mounting_of(sample.info) or Place(VEHICLE, ORIGIN)
         if (message := parse(TYPES["sd"], data)).HasField("mounting_position"):
