@@ -108,6 +108,8 @@ class _Tracker:
         if len(slopes) >= LEAST_DRIFT_SECONDS - 1:
             health.drift_ppm = drift = float(np.median(slopes))
             doubt = _MAD_TO_SIGMA * float(np.median(np.abs(np.subtract(slopes, drift))))
+            # A few slopes can agree by chance, so all the drift has to stand out of the jitter too.
+            doubt = max(doubt, health.jitter_ns / (len(whole) * SECOND_NS) * 1e6)
             # A simulation's clock is not meant to keep the host's pace, and what is derived is
             # published when its job is done, which tells of the job and not of the clock.
             judged = self.channel.clock != "simulation" and not self.channel.source

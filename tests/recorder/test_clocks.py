@@ -49,6 +49,20 @@ def test_a_step_of_a_clock_and_a_stall_are_no_drift(at):
     assert not health(true, np.maximum.accumulate(stalled + delays), 200).drifting
 
 
+def test_a_busy_host_does_not_make_a_true_clock_drift():
+    true = np.arange(100) * 10**8
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        delays = random.uniform(0, 5e6, 100) + random.exponential(3e6, 100)
+        assert not health(true, true + delays, 10).drifting, seed
+
+
+def test_a_derived_channel_is_not_flagged_when_its_job_falls_behind():
+    true = np.arange(2000) * 10**7
+    assert health(true, true * 1.01).drifting
+    assert not health(true, true * 1.01, source="camera").drifting
+
+
 def test_batching_is_no_jitter_and_a_fast_simulation_is_not_flagged():
     true = np.arange(20_000) * 10**6
     assert health(true, true // 10**8 * 10**8 + 10**8, 20).jitter_ns == 0
