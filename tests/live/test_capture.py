@@ -296,6 +296,17 @@ def test_a_source_that_ends_ends_the_command_with_its_counts(bus):
     assert (result.returncode, json.loads(result.stdout)) == (0, {"channels": {"camera": expected}})
 
 
+def test_an_option_that_nothing_takes_is_refused(tmp_path):
+    path = str(film(tmp_path / "a.mp4", "libx264", "yuv420p"))
+    with VideoSensor(path, "a", options={"probesize": "5000", "ignore_editlist": "1"}):
+        pass
+    with VideoSensor(f"file://{path}", "a", options={"rw_timeout": "1000000"}):
+        pass
+    for name in "video_sise", "video_size", "user_agent":
+        with pytest.raises(sensorloop.InvalidError, match=f"no use for the option '{name}'"):
+            VideoSensor(path, "a", options={name: "64x48"})
+
+
 def test_what_cannot_be_opened_is_refused_and_a_password_stays_unsaid(tmp_path):
     url = f"rtsp://admin:se/c@ret@127.0.0.1:{(port := free_port())}/key?token=secret"
     assert without_secrets(url) == without_secrets("rtsp://camera/?key=a@b") == "rtsp://"

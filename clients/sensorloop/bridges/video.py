@@ -4,6 +4,7 @@ import os
 import re
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import count, islice, takewhile
 from typing import Any
@@ -56,14 +57,22 @@ class VideoSensor(Sensor):
         self._stamped = format in ("v4l2", "video4linux2")
         options = {**({"timestamps": "abs"} if self._stamped else {}), **(options or {})}
         try:
-            container = av.open(
-                source, "r", format or None, options, timeout=(OPEN_SECONDS, SILENCE_SECONDS)
-            )
+            with warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always", av.UnusedOptionWarning)
+                patience = OPEN_SECONDS, SILENCE_SECONDS
+                container = av.open(
+                    source, "r", format or None, container_options=options, timeout=patience
+                )
         except av.FFmpegError as error:
             raise InvalidError(f"cannot open {self.place}: {error.strerror}") from None
         except ValueError:
             raise InvalidError(f"FFmpeg has no input format {format!r:.60}") from None
         self._container = self._resources.enter_context(container)
+        # The warning has their values too, and one may be a password.
+        said = " ".join(str(warning.message) for warning in warned)
+        if unused := [key for key in options if f"{key!r}: " in said]:
+            self._resources.close()
+            raise InvalidError(f"this input has no use for the option {unused[0]!r:.60}")
         if not container.streams.video:
             self._resources.close()
             raise InvalidError(f"{self.place} holds no video")
