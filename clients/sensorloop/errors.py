@@ -107,3 +107,7 @@ def file_errors(path: object) -> Iterator[None]:
         raise ConflictError(f"{path} exists already") from error
     except OSError as error:
         raise StorageError(f"{path}: {error.strerror or error}") from error
+    except ValueError as error:
+        if "embedded null" not in str(error):
+            raise
+        raise InvalidError(f"{path}: a file's name cannot hold a NUL") from None

@@ -327,6 +327,14 @@ class _Loader(yaml.SafeLoader):
         padded = re.fullmatch(r"[-+]?0[\d_]+", node.value)
         return str(node.value) if padded else self.construct_yaml_int(node)
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, TypeError):
+            # The error would quote the value, and that may be a password.
+            problem = f"the value is no {node.tag.rpartition(':')[2]}; put text in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 # A name such as 2027-01-04 stays text.

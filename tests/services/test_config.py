@@ -53,6 +53,7 @@ def test_the_command_line_wins(load):
         ("port: 99999", "port: Input should be less"),
         ("port: 1\nport: 2", "line 2: 'port' is given twice"),
         ("jobs:\n\t- name: a", "line 2"),
+        ('token_file: "a\\0b"', "cannot hold a NUL"),
         ("- a", "name: value"),
         ("jobs: [{name: a}]", "needs one of"),
         ("jobs: [{name: a, record: {chanels: [b]}}]", "chanels"),
