@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sensorloop.batch import ARRIVAL, FLAGS, MISSED, OFFSET, SIZE, Batch, Ints
+from sensorloop.batch import ARRIVAL, FLAGS, MISSED, OFFSET, SEQUENCE, SIZE, Batch, Ints
 from sensorloop.channel import Channel
 from sensorloop.encodings import VIDEO
 from sensorloop.media.decode import Decoder
 from sensorloop.media.video import VideoTrack
 from sensorloop.messages.decoder import decoder_of
+from sensorloop.messages.native import holds_video
+from sensorloop.messages.video import MessageTrack
 
 
 class Flag(enum.IntFlag):
@@ -99,8 +101,11 @@ class Unpacker:
         channel, rows, data = batch
         decoder = self._decoders.get(channel.name)
         if decoder is None or decoder.channel is not channel:
-            decoder = (VideoTrack if channel.encoding in VIDEO else decoder_of)(channel)
-            self._decoders[channel.name] = decoder
+            decoder = self._decoders[channel.name] = _follower_of(channel)
+        if isinstance(decoder, MessageTrack):
+            return (
+                _sample(r, data, decoder, decoder.has_jumped(r[SEQUENCE])) for r in rows.tolist()
+            )
         if len(rows) == 1 or isinstance(decoder, VideoTrack):
             return map(_sample, rows.tolist(), repeat(data), repeat(decoder))
         columns = rows.T[:ARRIVAL]
@@ -124,9 +129,15 @@ class Unpacker:
         return map(next, map(sources.__getitem__, owners.tolist()))
 
 
-def _sample(row: list[int], data: memoryview, decoder: Decoder) -> Sample:
+def _follower_of(channel: Channel) -> Decoder:
+    if channel.encoding in VIDEO:
+        return VideoTrack(channel)
+    return MessageTrack(channel) if holds_video(channel) else decoder_of(channel)
+
+
+def _sample(row: list[int], data: memoryview, decoder: Decoder, jumped: bool = False) -> Sample:
     payload = data[row[OFFSET] : row[OFFSET] + row[SIZE]]
-    own = decoder.follow(payload, bool(row[FLAGS] & _KEYFRAME), after_gap=row[MISSED] > 0)
+    own = decoder.follow(payload, bool(row[FLAGS] & _KEYFRAME), jumped or row[MISSED] > 0)
     return tuple.__new__(Sample, (decoder.channel.name, *row[:SIZE], payload, own))
 
 

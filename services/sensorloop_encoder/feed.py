@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from sensorloop.channel import Channel
-from sensorloop.encodings import STILLS
+from sensorloop.encodings import STILLS, VIDEO
 from sensorloop.errors import DecodeError, InvalidError
 from sensorloop.messages.native import holds_pictures
 from sensorloop.sample import Sample
@@ -43,7 +43,7 @@ class Feed:
 def _unwrapped(sample: Sample) -> tuple[Channel, memoryview | NDArray[Any]]:
     try:
         picture = sample.native()
-        if picture.info.encoding not in STILLS:
+        if picture.info.encoding not in (*STILLS, *VIDEO):
             return picture.info, picture.payload
         pixels = picture.array()
     except DecodeError as error:

@@ -4,6 +4,7 @@ A picture needs every packet since its keyframe. So each sample refers to its gr
 any sample can be decoded at any time, in any order; in order, each packet is decoded once.
 """
 
+import re
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,16 @@ if TYPE_CHECKING:
     from sensorloop.media.video_decoder import VideoDecoder
 
 MAX_GROUP_BYTES = 256 << 20
+# By codec: the start of a slice. The first of a packet is in the group if that is a keyframe.
+_SLICES = {
+    "h264": re.compile(rb"\0\0\x01(?:([\x25\x45\x65])|[\x01\x21\x41\x61])"),
+    "hevc": re.compile(rb"\0\0\x01(?:([\x20-\x2b])|[\x00-\x13])"),
+}
+
+
+def is_keyframe(encoding: str, packet: bytes | memoryview) -> bool:
+    first = _SLICES[encoding].search(packet)
+    return bool(first and first[1])
 
 
 class VideoTrack(Decoder):

@@ -25,6 +25,7 @@ WRAPPINGS = {
     "sensor_msgs/Imu": "motion.Imu",
     "sensor_msgs/NavSatFix": "motion.NavSatFix",
 }
+VIDEO_MESSAGES = "foxglove.CompressedVideo", "foxglove_msgs/CompressedVideo"
 MAX_LAYOUTS = 64
 MISFITS = (AttributeError, TypeError, ValueError, OverflowError, IndexError)
 """What using a message's fields can raise: a schema may give a standard name to anything."""
@@ -80,15 +81,24 @@ def wrapping_of(channel: Channel) -> Wrapping | None:
 
 def holds_pictures(channel: Channel) -> bool:
     """Whether its payloads are messages with a picture in each."""
-    return _path(channel).startswith("cameras.")
+    return _path(channel).startswith("cameras.") or holds_video(channel)
+
+
+def holds_video(channel: Channel) -> bool:
+    """Whether those pictures depend on earlier ones. `messages.video` follows them."""
+    return _type_name(channel) in VIDEO_MESSAGES
 
 
 def wraps(channel: Channel) -> bool:
-    """Whether its payloads are messages with any sensor's data inside."""
+    """Whether its payloads are messages with any sensor's data inside, each by itself."""
     return bool(_path(channel))
 
 
 def _path(channel: Channel) -> str:
+    return WRAPPINGS.get(_type_name(channel), "")
+
+
+def _type_name(channel: Channel) -> str:
     if not channel.schema or channel.encoding not in ("cdr", "ros1", "protobuf"):
         return ""
-    return WRAPPINGS.get(channel.schema.name.replace("/msg/", "/"), "")
+    return channel.schema.name.replace("/msg/", "/")

@@ -4,7 +4,6 @@ Messages are never made into objects: their headers are gathered into a table, c
 """
 
 import json
-import re
 import struct
 from collections.abc import Iterator
 from functools import partial
@@ -37,17 +36,13 @@ from sensorloop.formats.importers.source import Source
 from sensorloop.formats.mcap_records import CHUNK, MAGIC, MESSAGE, PREFIX, checksum
 from sensorloop.formats.parallel import in_parallel
 from sensorloop.formats.topics import METADATA_RECORD, Topic, channel_of, video_in
+from sensorloop.media.video import is_keyframe
 from sensorloop.messages import protobuf
 from sensorloop.rec.mapped import map_file
 from sensorloop.sample import Flag
 
 _MESSAGE, _CHUNK, _MESSAGE_INDEX = int(Opcode.MESSAGE), int(Opcode.CHUNK), int(Opcode.MESSAGE_INDEX)
 _SMALL_BYTES = STEP_BYTES // 8
-# By codec: the start of a slice. The first of a packet is in the group if that is a keyframe.
-_SLICES = {
-    "h264": re.compile(rb"\0\0\x01(?:([\x25\x45\x65])|[\x01\x21\x41\x61])"),
-    "hevc": re.compile(rb"\0\0\x01(?:([\x20-\x2b])|[\x00-\x13])"),
-}
 
 
 class _Part(NamedTuple):
@@ -176,8 +171,7 @@ class _Reader:
             return False
         packet = parsed.data
         row[OFFSET], row[SIZE] = row[OFFSET] + bytes(message).find(packet), len(packet)
-        first = _SLICES[self._inlets[number].channel.encoding].search(packet)
-        row[FLAGS] = Flag.KEYFRAME if first and first[1] else 0
+        row[FLAGS] = Flag.KEYFRAME * is_keyframe(self._inlets[number].channel.encoding, packet)
         return True
 
     def _other(self, opcode: int, body: memoryview) -> None:
