@@ -185,3 +185,18 @@ def test_what_follows_the_end_is_counted_and_an_unknown_compression_refused(tmp_
     source.write_bytes(data.replace(b"zstd", b"lzma"))
     with pytest.raises(sensorloop.InvalidError, match="compressed with lzma"):
         imported(source)
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([[0, 1, 3], [0, 1], [0], [0, 2]], [0, 1, 3, 4, 5, 6, 7, 9]),
+        ([[1, 2], [1, 2]], [1, 2, 3, 4]),
+        ([[7, 8], [20, 21], [0, 0]], [7, 8, 20, 21, 22, 23]),
+    ],
+)
+def test_sequence_numbers_go_on_through_the_parts_of_a_file(tmp_path, imported, parts, expected):
+    (folder := tmp_path / "split").mkdir()
+    for n, numbers in enumerate(parts):
+        write_mcap(folder / f"{n}.mcap", [(1, n, number, b"") for number in numbers])
+    assert [sample.sequence for sample in imported(folder)[0].samples()] == expected

@@ -81,6 +81,8 @@ def test_times_are_exact_in_every_spelling(rows, header, cell, time_ns):
         ("time_s,x\n1e30,1\n", "too large for a time"),
         ("time,x\n45335.5,1\n45335.75,2\n", "may be seconds or a spreadsheet's date"),
         ("time,x\n45335.500012,1\n45336.500023,2\n", "may be seconds or a spreadsheet's date"),
+        ("time,x\n45335,1\n45336,2\n", "may be seconds or a spreadsheet's date"),
+        ("time,x\n45335.5,1\n45337.25,2\n", "may be seconds or a spreadsheet's date"),
         ("time,x\n20240213120000,1\n", "unit of time is not clear"),
         ("time,x\n50000000000,1\n", "unit of time is not clear"),
         ("date,time,x\n2024-02-13,120000,1\n", "what time of 2024-02-13 is meant by 120000"),

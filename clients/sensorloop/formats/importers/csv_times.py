@@ -83,9 +83,11 @@ def _are_serial(values: NDArray[Any]) -> bool:
 
 
 def _may_be_days(values: NDArray[Any]) -> bool:
-    """As seconds they would last under one, or they are round only as days."""
+    """As seconds they would last under one, or they are round only as days, or as both alike."""
     as_days = _are_whole(values * DAY_NS / 1e9) or _are_whole(values * DAY_NS / 1e6)
-    return (as_days and not _are_whole(values * 1e3, 1e-6)) or bool(np.ptp(values) < 1)
+    # Eighths are the only hours of a day that are whole milliseconds when read as seconds.
+    as_seconds = _are_whole(values * 1e3, 1e-6) and not _are_whole(values * 8, 1e-6)
+    return (as_days and not as_seconds) or bool(np.ptp(values) < 1)
 
 
 def _are_whole(values: NDArray[Any], within: float = 0.05) -> bool:

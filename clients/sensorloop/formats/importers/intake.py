@@ -64,6 +64,24 @@ class _Filled:
     count: int = 0
     end_ns: int = EARLIEST_NS
     numbered: bool = False
+    next_number: int = 0
+    shift: int | None = None
+    """What is added to the numbers of the file that is being read, once it has had a sample."""
+    counting: bool = True
+    """Whether that file has given no number but 0."""
+
+    def number(self, sequence: Ints) -> None:
+        """Numbers that begin anew in a further file, as in a split bag, go on instead."""
+        if self.shift is None:
+            first, self.counting = sequence.item(0), True
+            self.shift = max(self.next_number - first, 0) if first <= 1 else 0
+        self.counting = self.counting and not sequence.any()
+        if self.counting:
+            sequence[:] = np.arange(len(sequence)) + self.next_number
+        else:
+            sequence += self.shift
+            self.numbered = True
+        self.next_number = sequence.item(-1) + 1
 
 
 class Intake:
@@ -94,6 +112,8 @@ class Intake:
             self._settle(inlet, LATEST_NS) for inlet in self._inlets.values() if not inlet.settled
         ]
         self._writer.declare(silent)
+        for inlet in self._inlets.values():
+            self._filled[inlet.channel.name].shift = None
         self._inlets.clear()
         self._progress(size - self._position)
 
@@ -223,9 +243,7 @@ class Intake:
         if channel.sample_bytes or channel.dtype is not None:
             for size in {int(largest), *rows[rows[:, SIZE] != largest, SIZE].tolist()}:
                 channel.check_size(size)
-        filled.numbered = filled.numbered or bool(rows[:, SEQUENCE].any())
-        if not filled.numbered:
-            rows[:, SEQUENCE] = np.arange(len(rows)) + filled.count
+        filled.number(rows[:, SEQUENCE])
         filled.count += len(rows)
         filled.end_ns = max(filled.end_ns, int(rows[:, TIME].max()))
         self.report.channels[channel.name] = filled.count
