@@ -7,6 +7,7 @@ from pathlib import Path
 from osi3.osi_sensordata_pb2 import SensorData
 from osi3.osi_sensorview_pb2 import SensorView
 
+from sensorloop.bus.connection import Connection
 from sensorloop.channel import Calibration, Channel, checked_name
 from sensorloop.errors import Error, InvalidError, file_errors
 from sensorloop.formats.osi_messages import (
@@ -28,6 +29,7 @@ from sensorloop_runtime.job_context import JobContext
 from sensorloop_runtime.transform import Result, Transform
 
 VIEW_SUFFIX = "view"
+LATCH_SECONDS = 2.0
 
 
 class Memory:
@@ -56,11 +58,21 @@ class Memory:
             self._saved = content
 
 
+def _latched_content(loop: Connection, truth: Channel) -> bytes | None:
+    """What the frames leave out, if a bridge has latched it for this run of its simulator."""
+    name, run = f"{truth.name}/static", truth.metadata.get(RUN)
+    if run and any(c.channel.name == name and c.samples for c in loop.channels().channels):
+        with loop.subscribe(name, latest=True) as latch:
+            if latch.wait(LATCH_SECONDS) and (sample := next(latch)).info.metadata.get(RUN) == run:
+                return bytes(sample.payload)
+    return None
+
+
 class ChannelSession:
     """From one publisher's frames to a channel for each sensor."""
 
-    def __init__(self, session: Session, memory: Memory, truth: Channel) -> None:
-        self._session, self._memory, self._first = session, memory, True
+    def __init__(self, session: Session, memory: Memory, loop: Connection, truth: Channel) -> None:
+        self._session, self._memory, self._loop, self._first = session, memory, loop, True
         self._complete = COMPLETE.items() <= truth.metadata.items()
         self._kind = type_named(truth.schema.name) if truth.schema else None
         if self._kind not in TRUTHS and (truth.schema or truth.encoding not in ("protobuf", "raw")):
@@ -77,9 +89,12 @@ class ChannelSession:
     def process(self, sample: Sample, after_gap: bool) -> list[Result]:
         frame, worlds = bytes(sample.payload), self._session.scenes.worlds
         first, self._first = self._first, False
-        # A stream that is joined after its start is the one that this job has read before.
-        if first and sample.sequence and not self._complete:
-            self._memory.recall(worlds)
+        if first and not self._complete:
+            if (static := _latched_content(self._loop, sample.info)) is not None:
+                worlds.recall(static)
+            # A stream that is joined after its start is the one that this job has read before.
+            elif sample.sequence:
+                self._memory.recall(worlds)
         kind = self._kind or next((t for t in types_that_fit([frame]) if t in TRUTHS), TRUTHS[0])
         try:
             # A measurement that is held back must not keep its source's shared memory.
@@ -128,7 +143,10 @@ def start(models: Finder, context: JobContext) -> Transform:
         inputs=[name],
         outputs=list(map(checked_name, outputs)),
         open_session=lambda truth: ChannelSession(
-            Session(job.rig, job.views, models), Memory(context.own_folder, truth), truth
+            Session(job.rig, job.views, models),
+            Memory(context.own_folder, truth),
+            context.loop,
+            truth,
         ),
         sparse=True,
     )

@@ -202,18 +202,20 @@ def test_a_late_joiner_has_the_road_and_the_host_and_the_bridge_ends_with_esmini
 
 
 @pytest.mark.slow
-def test_the_osi_service_can_join_late_and_keeps_nothing_of_an_earlier_scenario(cluster):
+@pytest.mark.parametrize("options", [[], ["--as-sent"]])
+def test_the_osi_service_can_join_late_and_keeps_nothing_of_an_earlier_scenario(cluster, options):
     host, truths = {"host_vehicle_id": {"value": 7}}, cluster.subscribe("truth")
-    with bridge(cluster, "--reconnect", "inf") as (process, send):
+    with bridge(cluster, *options, "--reconnect", "inf") as (process, send):
         send(frame(0, **host, stationary_object=[standing(20, 5)]))
         take(truths, 1)
         cluster.jobs.create(
             {"name": "s", "sense": {"channel": "truth", "rig": {"sensors": [{"name": "s"}]}}}
         )
         sensed = cluster.subscribe("truth/s")
-        send(frame(1))
-        send(frame(0, **host))
-        seen = [SensorData.FromString(sample.payload) for sample in take(sensed, 2)]
+        seen = []
+        for data in frame(1), frame(0, **host):
+            send(data)
+            seen += [SensorData.FromString(sample.payload) for sample in take(sensed, 1)]
         assert [len(data.stationary_object) for data in seen] == [1, 0]
         process.terminate()
         assert process.wait() == 0

@@ -106,6 +106,7 @@ class Messages:
         if starts or not self._channel:
             self._static, self._first_ns = StaticContent(self._host_id), time_ns
             metadata = {RUN: uuid.uuid4().hex} if self._as_sent else COMPLETE
+            self._latch = Channel.of(self._latch, metadata=metadata)
             self._channel = osi_channel(
                 self._name, self._kind, rate_hz=self._rate_hz, metadata=metadata
             )
@@ -119,7 +120,7 @@ class Messages:
                 )
             if not self._as_sent:
                 data += _in_a_view(static) if viewed and static else static
-            elif (static or starts) and static != self._latched:
+            elif (starts and self._latched) or (static and static != self._latched):
                 self._latched = static
                 readings.append(Reading(self._latch, time_ns, static))
         missed, self.missed, self._last_ns = self.missed, 0, time_ns
