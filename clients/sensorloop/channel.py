@@ -26,6 +26,8 @@ from sensorloop.v1 import channel_pb2 as pb
 MAX_NAME_LENGTH = 255
 MAX_DESCRIPTION_BYTES = 1 << 20
 MAX_TENSOR_AXES = 8
+REPLAY_PREFIX = "replay_prefix"
+"""In the metadata of a channel that is replayed under a prefix: that prefix."""
 # In the order of their numbers in channel.proto, from 1.
 KINDS = ("camera", "lidar", "radar", "imu", "gnss", "can", "osi", "other")
 CLOCKS = ("simulation", "gps", "ptp", "internal")

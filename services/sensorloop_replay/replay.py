@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from sensorloop.bus.lateness import Lateness
-from sensorloop.channel import Channel, as_patterns, matches
+from sensorloop.channel import REPLAY_PREFIX, Channel, as_patterns, matches
 from sensorloop.errors import ConflictError, InvalidError, NotFoundError, UnavailableError
 from sensorloop.v1 import replay_pb2 as pb
 from sensorloop_replay import report, selection
@@ -56,6 +56,7 @@ class Replay:
         self._seals = [h.seal.hex() if any(h.seal) else "" for h in self._recording.headers]
         self._channels = selection.descriptions(self._recording, job)
         self._names = selection.published_names(job, self._recording.channels)
+        self._prefix = selection.prefix_of(job)
         self._timeline = Timeline(self._recording, self._channels, job)
         files = Files(context.data_folder, self._recording)
         self._injector = Injector(self._timeline, self._channels, self._names, job.seed, files)
@@ -265,6 +266,8 @@ class Replay:
         named = selection.as_published(
             self._recording.described(channel), {} if own else self._names
         )
+        if self._prefix and not own:
+            named = replace(named, metadata={**named.metadata, REPLAY_PREFIX: self._prefix})
         return replace(named, clock="internal") if self._timestamps == "now" else named
 
     def _recorded_names(self, pattern: str) -> set[str]:

@@ -67,9 +67,13 @@ def derived_from(names: Iterable[str], bus: ListChannelsResponse) -> set[str]:
     return found
 
 
+def prefix_of(job: ReplayJob) -> str:
+    return job.prefix + "/" * job.prefix[-1:].isalnum()
+
+
 def published_names(job: ReplayJob, recorded: Iterable[str]) -> dict[str, str]:
     """What each recorded channel is called on the bus."""
-    prefix = job.prefix + "/" * job.prefix[-1:].isalnum()
+    prefix = prefix_of(job)
     names = {name: checked_name(prefix + job.rename.get(name, name)) for name in recorded}
     if unknown := job.rename.keys() - names.keys():
         raise NotFoundError(f"cannot rename {min(unknown)}: {job.recording} has no such channel")

@@ -120,3 +120,16 @@ def test_sensors_that_rest_in_a_real_trace_and_a_real_drive_give_no_finding(real
     for name in "demo.rec", "real.rec":
         result = run("probe", tmp_path / name)
         assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.slow
+def test_the_load_of_feed_is_sound(cluster, up):
+    with started(COMMAND, "feed", "--address", up.address) as feed:
+        eventually(cluster.replays.list, seconds=60)
+        # Over a lap's end. What waits for a busy host's cores is late, and has no wrong clock.
+        limits = "--seconds", 4, "--max-latency-ms", 2000
+        result = run("probe", *limits, "--no-decode", "--address", up.address)
+        feed.terminate()
+        feed.wait()
+    assert "replay/imu" in result.stdout
+    assert result.returncode == 0, result.stdout

@@ -339,6 +339,34 @@ def test_a_sensor_that_is_frozen_all_along(examined):
     }
 
 
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize(("noise", "clip", "count"), [(0, 1, 29), (1, 30, 0), (30, 10, 0)])
+def test_video_that_is_frozen_all_along_is_told_from_a_still_scene_and_a_loop(
+    examined, codec, noise, clip, count
+):
+    random = np.random.default_rng(0)
+    scene = cv2.resize(random.integers(40, 200, (12, 12, 3), np.uint8), (96, 96))
+    frames = (scene + random.normal(0, noise, (clip, *scene.shape))).clip(0, 255).astype(np.uint8)
+    camera = sensor("cam", 20, 1.5, encoding="bgr8", width=96, height=96)
+    with Encoder(EncoderConfig(backend="software")) as encoder:
+        stream = encoder.stream(camera["channel"], {"codec": codec, "gop": 10}, "cam/encoded")
+        packets = [stream.encode(frames[n % clip]) for n in range(30)]
+    camera |= {"channel": packets[0].channel, "payloads": [p.payload for p in packets]}
+    camera[FLAGS][:] = [packet.keyframe for packet in packets]
+    assert examined(camera).counts == ({("cam/encoded", "repeated"): count} if count else {})
+
+
+@pytest.mark.parametrize("behind_ms", [3000, 10**7])
+def test_a_replay_under_a_prefix_has_a_time_of_its_own(examined, behind_ms):
+    old = [sensor(f"old/{name}", metadata={"replay_prefix": "old/"}) for name in "ab"]
+    old.append(sensor("old/a/derived", source="old/a"))
+    for columns in old:
+        columns[TIME] -= behind_ms * MS
+    assert examined(*others(), *old).counts == {}
+    old[1][TIME] -= 500 * MS
+    assert examined(*others(), *old).counts.keys() == {("old/b", "clock-mismatch")}
+
+
 def test_numbers_that_jump_between_the_laps_of_a_range_are_no_gap(examined):
     imu = replayed("imu", 100)
     imu[SEQUENCE][500:] += 2000

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from sensorloop.batch import OFFSET, SIZE, Batch, new_rows, place_payloads
 from sensorloop.channel import Channel
-from sensorloop.encodings import PICTURES
+from sensorloop.encodings import PICTURES, VIDEO
 from sensorloop.errors import DecodeError, Error
 from sensorloop.lidar.sweeps import holds_packets
 from sensorloop.media.pattern import frames_in
 from sensorloop.messages.native import wraps
 from sensorloop.rec.format import crc32c
-from sensorloop.sample import Sample, Unpacker
+from sensorloop.sample import Flag, Sample, Unpacker
 
 # A payload is looked at in so many bytes, and a picture on a grid with so many points a side.
 PROBES, GRID = 64, 48
@@ -40,6 +40,8 @@ class Changes(NamedTuple):
     stride: Floats
     """The same from the last payload but one that differed: for noise, no more than a step."""
     torn: NDArray[np.bool_]
+    same_keyframe: NDArray[np.bool_]
+    """Whether it is a keyframe with exactly the picture of the keyframe before."""
 
 
 class ChangeMeter:
@@ -50,6 +52,7 @@ class ChangeMeter:
         self._probed = np.zeros((1, PROBES), np.uint8)
         self._identity = np.full((1, 2), -1)
         self._values: NDArray[Any] = np.zeros((0, 0))
+        self._keyframe = -1
 
     def measure(self, batch: Batch) -> Changes:
         if not (self._decode and _has_content(batch.channel)):
@@ -61,8 +64,9 @@ class ChangeMeter:
         changed, frames = self._changed(batch), np.zeros(len(batch.rows))
         values: NDArray[Any] = self._probed
         is_picture = batch.channel.encoding in PICTURES and self._decode
+        same_keyframe = np.zeros(len(frames), bool)
         if is_picture:
-            values, frames = self._pictures(batch)
+            values, frames, same_keyframe = self._pictures(batch)
         elif batch.channel.dtype is not None:
             values = _mean_records(batch)
         new = changed > 0
@@ -73,7 +77,7 @@ class ChangeMeter:
             changed[new] = np.maximum(PROBES * (moves != 0).mean(axis=1), 1)
             # It is never meant to rest.
             changed[new & (frames > 0)] = PROBES
-        return Changes(changed, step, stride, frames > 1)
+        return Changes(changed, step, stride, frames > 1, same_keyframe)
 
     def _changed(self, batch: Batch) -> NDArray[np.uint8]:
         offsets, sizes = batch.rows[:, OFFSET], batch.rows[:, SIZE]
@@ -86,9 +90,9 @@ class ChangeMeter:
         self._probed, self._identity = probed, identities[-1:]
         return np.asarray(np.maximum(counts, other))
 
-    def _pictures(self, batch: Batch) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Their values, NaN where they cannot be decoded, and their frames of the test pattern."""
-        frames = np.zeros(len(batch.rows))
+    def _pictures(self, batch: Batch) -> tuple[NDArray[Any], ...]:
+        """Their values (NaN if undecodable), frames of the test pattern, and `same_keyframe`."""
+        frames, same_keyframe = np.zeros(len(batch.rows)), np.zeros(len(batch.rows), bool)
         values = np.full((len(frames), GRID * GRID), np.nan)
         for row, sample in enumerate(self._unpacker.samples(batch)):
             try:
@@ -99,7 +103,10 @@ class ChangeMeter:
             points = picture[rows[:, None], columns].reshape(GRID * GRID, -1)
             values[row] = _bounded(points).mean(axis=1)
             frames[row] = frames_in(picture)
-        return values, frames
+            if sample.flags & Flag.KEYFRAME and batch.channel.encoding in VIDEO:
+                before, self._keyframe = self._keyframe, crc32c(picture.reshape(-1).data)
+                same_keyframe[row] = before == self._keyframe
+        return values, frames, same_keyframe
 
     def _moves(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """From the row before, and from the one before that. NaN where there is none."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sensorloop.channel import REPLAY_PREFIX
 from sensorloop.probe.findings import Finding, Limits, found
 from sensorloop.probe.trace import Trace
 from sensorloop.sample import Flag
@@ -46,11 +47,13 @@ class Clocks:
     def __init__(self, traces: Sequence[Trace]) -> None:
         self._traces = [t for t in traces if not t.channel.latched and len(t) >= LEAST_SAMPLES]
         self._injected = {t.channel.name for t in traces if t.has(Flag.INJECTED).any()}
-        self._strangers = dict(_strangers(self._traces))
+        self._strangers: dict[str, str] = {}
         groups = defaultdict(list)
-        for trace in self._traces:
-            if is_paced(trace) and trace.channel.name not in self._strangers:
-                groups[trace.channel.clock].append(trace)
+        for prefix, run in _runs(self._traces).items():
+            self._strangers.update(_strangers(run))
+            for trace in run:
+                if is_paced(trace) and trace.channel.name not in self._strangers:
+                    groups[prefix, trace.channel.clock].append(trace)
         self._lags = {name: lag for group in groups.values() for name, lag in _lags(group)}
 
     def latency(self, trace: Trace) -> Latency | None:
@@ -143,6 +146,15 @@ def host_delays(trace: Trace) -> Floats | None:
         if abs(np.median(delays)) < SAME_DAY_NS and not _is_exact(delays - delays[0]):
             return np.asarray(delays)
     return None
+
+
+def _runs(traces: Sequence[Trace]) -> dict[str, list[Trace]]:
+    """A replay under a prefix has a time of its own, and so has what jobs make of it."""
+    prefixes = {trace.channel.metadata.get(REPLAY_PREFIX, "") for trace in traces} | {""}
+    runs = defaultdict(list)
+    for trace in traces:
+        runs[max(filter(trace.channel.name.startswith, prefixes), key=len)].append(trace)
+    return runs
 
 
 def _struck(off: Mask, suspects: Mask) -> Mask:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sensorloop.channel import Channel
 from sensorloop.encodings import PICTURES, VIDEO
 from sensorloop.messages.native import holds_pictures, wraps
+from sensorloop.probe.changes import GRID
 from sensorloop.probe.trace import Trace
 from sensorloop.sample import Flag
 
@@ -25,6 +26,8 @@ NOISY_STRIDES = 1.6
 CATCH_UP_STEPS = 1.4
 # A lossy coder goes on refining a picture that stands still, by up to this share of a large step.
 REFINEMENT = 0.1
+# The same in levels a pixel, where there is no large step.
+STILL_LEVELS = 0.5
 REGULAR_SHARE = 0.9
 # With fewer changes, or with more samples between them, it is a state and no measurement.
 LEAST_RUNS, MAX_HOLD = 6, 32
@@ -39,7 +42,10 @@ def repeated(trace: Trace, first_copies: Mask) -> Mask:
     """The samples that only repeat an earlier one's payload. The others are duplicates."""
     result = np.zeros(len(trace), bool)
     judged = np.flatnonzero(first_copies & ~trace.has(Flag.INVALID))
-    changed, step, stride, _ = (column[judged] for column in trace.changes)
+    changed, step, stride, *_ = (column[judged] for column in trace.changes)
+    if _is_frozen_video(trace):
+        result[judged[1:]] = True
+        return result
     new = changed > 0
     if trace.channel.encoding in VIDEO and np.isfinite(step).any():
         new &= ~(step <= REFINEMENT * np.nanpercentile(step, 90))
@@ -69,6 +75,17 @@ def _is_real_camera(channel: Channel) -> bool:
     """Its pictures have noise, and so never rest. Video can lose that, and labels have none."""
     exempt = channel.simulated or channel.source or channel.palette or channel.encoding in VIDEO
     return _shows_pictures(channel) and channel.kind == "camera" and not exempt
+
+
+def _is_frozen_video(trace: Trace) -> bool:
+    """Between keyframes a coder can lose a camera's noise, but no two keyframes come out alike."""
+    channel, changes = trace.channel, trace.changes
+    is_labels = channel.palette or channel.color_matrix == "identity"
+    if channel.kind != "camera" or channel.simulated or is_labels:
+        return False
+    alike = changes.same_keyframe[trace.has(Flag.KEYFRAME)][1:]
+    # A clip in a loop has equal keyframes too.
+    return bool(len(alike) and alike.all() and np.nanmedian(changes.step) < STILL_LEVELS * GRID**2)
 
 
 def _are_false(

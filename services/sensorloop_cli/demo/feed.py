@@ -17,7 +17,10 @@ from sensorloop_cli.simulate import simulate
 
 CAMERAS = "front", "rear"
 RING, CLIP, REPLAY = "demo-ring", "demo-clip", "demo-replay"
-RING_SECONDS, CLIP_SECONDS = 60, 3
+RING_SECONDS, CLIP_SECONDS = 60, 3.5
+# From keyframe to keyframe, where all channels have begun and none has ended: a lap has no seam.
+LAP = {"start_s": 1.5, "end_s": 3}
+VIBRATION = [{"hz": 1, "density": 0.01}, {"hz": 80, "density": 0.01}]
 RETRY_SECONDS = 0.2
 # By this tag it knows the recordings that are its own to delete.
 TAGS = {"made-by": "sensorloop feed"}
@@ -37,7 +40,8 @@ REPLAY_JOB = {
         "channels": ["front/image/encoded", "imu"],
         "prefix": "replay",
         "loop": True,
-        "faults": [{"channel": "imu", "type": "delay", "delay_us": 20_000}],
+        **LAP,
+        "faults": [{"channel": "imu", "type": "imu_noise", "spectrum": VIBRATION}],
     }
 }
 
