@@ -66,7 +66,7 @@ def drive(tmp_path_factory):
         ("lidar[2].x", [5, None, None]),
         ("can.WHEELS.SPEED", [10, 20]),
         ("can.PAGES.BRAKE", [7]),
-        ("can.WHEELS.SPEED + can.PAGES.BRAKE", [17, 27]),
+        ("can.WHEELS.SPEED + can.PAGES.BRAKE", [None, 17, 27]),
         ("can.id == 9 and can.WHEELS.SPEED == 20", [False] * 4 + [True]),
         ("interval(can.WHEELS.SPEED)", [None, 0.003]),
         ("/imu/data.linear_acceleration.x/2", [0, 0.5, 1]),
@@ -90,7 +90,7 @@ def drive(tmp_path_factory):
         ("time(camera) == time_ns(camera) / 1e9 and not invalid(camera)", [True] * 3),
         ("age(imu) + 0 * size(camera)", [0, 0, 0, 0, 0.003, 0.004]),
         ("imu.accel.x\n  < 1", [True, False, False]),
-        ("imu.accel.x > silent.accel.x", []),
+        ("imu.accel.x > silent.accel.x", [None] * 3),
     ],
 )
 def test_an_expression_has_its_value_in_each_sample(drive, text, expected):

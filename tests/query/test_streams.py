@@ -39,7 +39,9 @@ def test_two_channels_give_what_plain_python_does(tmp_path_factory, a, b, block,
         [(t, n, i) for n, s in enumerate((a, b)) for i, (t, _) in enumerate(s)]
     ):
         held = [[v for t, v in track if t <= at] for track in (a, b)]
-        if all(held) and at >= (start or 0):
+        if not all(held) and at >= (start or 0):
+            expected.append(None)
+        elif at >= (start or 0):
             x, y = (track[value][1] if n == own else held[n][-1] for n, track in enumerate((a, b)))
             pairs = sum(p * q for p in x if p != 3 for q in y if q < p)
             expected.append(pairs + 1000 * sum(any(q > p + len(x) for q in y) for p in x))
@@ -66,6 +68,27 @@ def test_events_are_runs_of_true_samples_across_chunks(chunks, merge_ns):
     given_ = [Values(np.array([next(clock) for _ in c]), np.array(c), None) for c in chunks]
     assert list(spans(given_, merge_ns)) == expected
     assert list(spans(given_, merge_ns, 2)) == [e for e in expected if e.end_ns - e.start_ns >= 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.value > 1 or late.value > 8", [None, True, None, False, True]),
+        ("not (late.value > 8 and a.value > 1)", [True, None, True, True, True]),
+        ("a.value + (late.value if has(late) else 10)", [11, 12, 10, 7, 9]),
+        ("a.value + max(late.value)", [None, None, None, 7, 9]),
+        ("a.value > 1 or silent.value > 0", [None, True, None]),
+    ],
+)
+def test_a_channel_is_missing_until_its_first_sample(tmp_path, text, expected):
+    late = documents("late", [7, 9], [5 * MS, 6 * MS])
+    rec = record(tmp_path / "x.rec", documents("a", [1, 2, 0]), late, documents("silent", []))
+    assert values(rec, text) == expected
+
+
+def test_an_age_that_could_only_be_zero_is_refused(tmp_path):
+    with pytest.raises(sensorloop.InvalidError, match="interval"):
+        values(record(tmp_path / "x.rec", documents("a", [1])), "age(a) < 0.1")
 
 
 def test_clocks_are_merged_onto_the_timeline(tmp_path):
@@ -103,7 +126,7 @@ def test_lists_that_multiply_are_taken_a_few_samples_at_a_time(tmp_path, monkeyp
     cloud = np.zeros(20, layouts.POINT)
     cloud["x"] = range(20)
     rec = record(tmp_path / "x.rec", records("lidar", [cloud], [-1]), documents("limit", range(30)))
-    assert values(rec, "count(lidar.x < limit.value)") == [min(n, 20) for n in range(30)]
+    assert values(rec, "count(lidar.x < limit.value)") == [None, *range(20), *[20] * 10]
     with pytest.raises(LimitError, match="400 combinations"):
         values(rec, "any(a.x < b.x for a in lidar for b in lidar)")
 

@@ -45,6 +45,14 @@ def test_a_trigger_marks_when_it_becomes_true_and_prolongs_while_it_stays_so(mon
     assert (marks, watch.concerns()) == ([2, "on", 6], [])
 
 
+def test_one_side_of_an_or_marks_while_the_other_channel_is_silent():
+    watch, marks = watching("speed.value > 5 or limit.value > 5")
+    watch.add([batch(SPEED, [4, 6], [1, 2])])
+    watch.close()
+    assert marks == [2]
+    assert "no sample of limit" in watch.concerns()[0]
+
+
 def test_an_old_latched_sample_is_no_event():
     watch, marks = watching("limit.value > 0")
     watch.add([batch(LIMIT, [5], [0], publish_ns=1)])

@@ -1,12 +1,12 @@
 """A syntax tree's value for a chunk of samples. simpleeval walks it, and knows only these nodes."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from simpleeval import SimpleEval  # type: ignore[import-untyped]
@@ -30,7 +30,7 @@ from sensorloop.query.operations import (
     truth,
 )
 from sensorloop.query.sources import Source
-from sensorloop.query.syntax import CONSTANTS, Path, path_of, step_of
+from sensorloop.query.syntax import CONSTANTS, Path, path_of, paths_in, step_of
 from sensorloop.sample import Flag
 
 INTERVAL = -1
@@ -85,14 +85,18 @@ def check(node: ast.AST, allowed: tuple[type, ...] = ()) -> None:
         check(child, within.get(child, ()))
 
 
-class Chunk(Protocol):
-    levels: Levels
+class Rows(NamedTuple):
     times_ns: Ints
+    levels: Levels
     sources: Mapping[Path, Source]
+    absent: Collection[Path]
+    """Those whose source has had no sample yet."""
 
+
+class Chunk(Protocol):
     def field(self, source: Source) -> Field: ...
 
-    def stamps(self, source: Source, column: int) -> Column: ...
+    def stamps(self, source: Source, column: int, level: Level) -> Column: ...
 
 
 @dataclass
@@ -108,6 +112,7 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
         super().__init__(OPERATORS, FUNCTIONS, {})
         self._sightings = sightings
         self._variables: dict[str, Reference] = {}
+        self._absent: Collection[Path] = ()
         self._axes: dict[tuple[Field, Level], Axis] = {}
         self.nodes = {
             ast.UnaryOp: self._eval_unaryop,
@@ -120,9 +125,9 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
             **dict.fromkeys([ast.Name, ast.Attribute, ast.Subscript], self._value),
         }
 
-    def column(self, tree: ast.expr, chunk: Chunk) -> Column:
+    def column(self, tree: ast.expr, chunk: Chunk, rows: Rows) -> Column:
         """With an entry for each row. A channel's name alone is true for each of its samples."""
-        self._chunk, self._variables = chunk, {}
+        self._chunk, self._rows, self._absent, self._variables = chunk, rows, rows.absent, {}
         try:
             with np.errstate(all="ignore"):
                 result: Column = Column(True) if isinstance(tree, ast.Name) else self._eval(tree)
@@ -131,10 +136,20 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
                     f"{result.level.axes[0].name} is a list, with many values in a sample; "
                     "put any(), all(), count(), min() or max() around what uses it"
                 )
-            return result.on(chunk.levels.level(ROWS))
+            return result.on(rows.levels.level(ROWS))
         finally:
             self._axes.clear()
-            del self._chunk
+            rows.levels.clear()
+            del self._chunk, self._rows
+
+    def _eval(self, node: ast.expr) -> Any:
+        if self._absent and _reads_fields(node):
+            paths = paths_in(node, frozenset(self._variables))
+            if any(path in self._absent for path in paths):
+                asks = isinstance(node, ast.Call) and ast.unparse(node.func) == "has"
+                level = self._rows.levels.level(ROWS)
+                return Column(np.zeros(level.size, bool), np.full(level.size, asks), level=level)
+        return super()._eval(node)
 
     def _connect(self, node: ast.BoolOp) -> Column:
         parts: list[Column] = list(map(self._eval, node.values))
@@ -204,12 +219,18 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
         if not (path := path_of(argument, frozenset(self._variables))):
             raise InvalidError(f"{name}() takes a channel, not {ast.unparse(argument)}")
         self._reference(argument)
-        source = self._chunk.sources[path]
-        if name == "age":
-            now = Column(self._chunk.times_ns, level=self._chunk.levels.level(ROWS))
-            return apply(lambda a, b: (a - b) / 1e9, now, self._chunk.stamps(source, TIME))
-        column, convert = STAMPS[name]
-        return apply(convert, self._chunk.stamps(source, column))
+        times_ns, levels, sources, absent = self._rows
+        stamps = partial(self._chunk.stamps, sources[path], level=levels.level(sources[path]))
+        if name != "age":
+            column, convert = STAMPS[name]
+            return apply(convert, stamps(column))
+        if len({*sources.values()}) == 1 and not absent:
+            raise InvalidError(
+                f"age({ast.unparse(argument)}) is 0 at each of its own samples; "
+                "name a second channel at whose samples to look, or use interval()"
+            )
+        now = Column(times_ns, level=levels.level(ROWS))
+        return apply(lambda a, b: (a - b) / 1e9, now, stamps(TIME))
 
     def _loop(self, node: ast.GeneratorExp) -> tuple[Column, int]:
         """What an `if` turns down is missing, and so no reduction counts it."""
@@ -241,8 +262,8 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
 
     def _reference(self, node: ast.expr) -> Reference:
         if path := path_of(node, frozenset(self._variables)):
-            source = self._chunk.sources[path]
-            start = Reference(self._chunk.field(source), self._chunk.levels.level(source))
+            source = self._rows.sources[path]
+            start = Reference(self._chunk.field(source), self._rows.levels.level(source))
             return reduce(self._member, path.names[2 if source.signal else 0 :], start)
         if isinstance(node, ast.Name) and node.id in self._variables:
             return self._variables[node.id]
@@ -268,6 +289,13 @@ class Evaluator(SimpleEval):  # type: ignore[misc]
             axis = self._axes.setdefault((field, level), Axis(level, counts, field.name, False))
             field, level = items, level.along(axis)
         return Reference(field, level)
+
+
+def _reads_fields(node: ast.expr) -> bool:
+    """The other nodes take columns, and know what to make of one that is missing."""
+    if isinstance(node, ast.Call):
+        return ast.unparse(node.func) not in FUNCTIONS
+    return isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
 
 
 def _unlooped(level: Level | None) -> int:

@@ -52,9 +52,9 @@ class Expression:
     def over(
         self, recording: Recording, start_ns: int | None = None, end_ns: int | None = None
     ) -> Iterator[Values]:
-        """A row for each sample of a channel that it names, once each of them has had one.
+        """A row for each sample of a channel that it names.
 
-        The other channels hold their last values. Times are on the recording's timeline.
+        The other channels hold their last values, if any. Times are on the recording's timeline.
         """
         for name in self.names:
             if name not in recording.channels:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sensorloop.batch import PUBLISH, TIME, Batch
+from sensorloop.channel import Channel
 from sensorloop.query.expression import Expression
 from sensorloop.query.reading import coalesced
 from sensorloop.query.stream import Stream, Values
@@ -14,6 +15,8 @@ class LiveExpression:
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
         self._stream: Stream | None = None
+        self._channels: dict[str, Channel] = {}
+        """Those that the stream knows. It is made anew until they are all."""
         self._early: dict[str, Batch] = {}
         self._offsets: dict[str, int] = {}
 
@@ -25,25 +28,23 @@ class LiveExpression:
     @property
     def awaited(self) -> list[str]:
         """The channels that have had no sample yet."""
-        return [] if self._stream else [n for n in self.expression.names if n not in self._early]
+        return [n for n in self.expression.names if n not in self._early | self._channels]
 
     def add(self, batches: Sequence[Batch]) -> Values | None:
         """Takes batches of any channels. None while there is nothing to evaluate."""
         own = [b for b in batches if b.channel.name in self.expression.names and len(b.rows)]
         for channel, rows, _ in own:
             self._offsets.setdefault(channel.clock, rows.item(0, PUBLISH) - rows.item(0, TIME))
-        if not self._stream:
+        if own and len(self._channels) < len(self.expression.names):
             earlier = list(self._early.values())
             self._early |= {b.channel.name: b.take(slice(-1, None)) for b in own}
-            if self.awaited:
-                return None
             channels = {name: batch.channel for name, batch in self._early.items()}
-            self._stream = Stream(self.expression.tree, channels)
-            self._early = {}
-            self._evaluate(
-                self._stream, [b for b in earlier if b.channel == channels[b.channel.name]]
-            )
-        return self._evaluate(self._stream, own) if own else None
+            if channels != self._channels:
+                self._stream, self._channels = Stream(self.expression.tree, channels), channels
+                self._early = self._early if self.awaited else {}
+                held = [b for b in earlier if b.channel == channels[b.channel.name]]
+                self._evaluate(self._stream, held)
+        return self._evaluate(self._stream, own) if self._stream and own else None
 
     def check_names(self) -> None:
         """Raises for a name that no sample without a schema has had so far."""

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 
 from sensorloop.batch import TIME, Batch, Ints, new_rows
 from sensorloop.channel import Channel
-from sensorloop.query.evaluator import INTERVAL, Evaluator
+from sensorloop.query.evaluator import INTERVAL, Evaluator, Rows
 from sensorloop.query.fields import Chain, Field, Mask
-from sensorloop.query.levels import ROWS, Levels, TooManyItems
+from sensorloop.query.levels import ROWS, Level, Levels, TooManyItems
 from sensorloop.query.messages import Sightings
-from sensorloop.query.operations import Column, reals
+from sensorloop.query.operations import Column, reals, truth
 from sensorloop.query.reading import Timed, split
 from sensorloop.query.sources import ChannelReader, Source, last_of
 from sensorloop.query.syntax import Path, paths_in
@@ -42,7 +43,7 @@ class _Chunk:
 
     def __init__(
         self,
-        sources: Mapping[Path, Source],
+        sources: Mapping[Path, Source | None],
         runs: Mapping[Source, list[_Run]],
         intervals: Mapping[Source, float],
         times: Mapping[str, Ints],
@@ -52,18 +53,32 @@ class _Chunk:
             s: r[0].field if len(r) == 1 else Chain([p.field for p in r]) for s, r in runs.items()
         }
         self.own_times = {s: _joined([run.times_ns for run in some]) for s, some in runs.items()}
-        held: dict[Any, Any]
-        if len(runs) == 1:
+        self._times = times
+
+    def stretches(self) -> Iterator[Rows]:
+        """The rows, cut where a source has its first sample."""
+        if len(self._runs) == 1:
             ((source, own),) = self.own_times.items()
-            first = int(source in intervals)
-            self.times_ns, held = own[first:], {source: slice(first, None)}
-        else:
-            self.times_ns, held = self._merged(times)
+            first = int(source in self._intervals)
+            yield self._rows(own[first:], {source: slice(first, None)})
+            return
+        times, held = self._merged(self._times)
+        changes = [np.flatnonzero(np.diff(at < 0)) + 1 for at in held.values()]
+        for start, end in pairwise(np.unique(np.concatenate([[0, len(times)], *changes]))):
+            begun = {source: at[start:end] for source, at in held.items() if at[start] >= 0}
+            yield self._rows(times[start:end], begun)
+        if not len(times) or any(at[-1] < 0 for at in held.values()):
+            # Without rows all of it is evaluated, which checks its names and gives its type.
+            yield self._rows(times[:0], {source: at[:0] for source, at in held.items()})
+
+    def _rows(self, times: Ints, held: Mapping[Source, Ints | slice]) -> Rows:
         sizes: dict[Any, int] = {source: field.size for source, field in self._fields.items()}
-        self.levels = Levels(sizes | {ROWS: len(self.times_ns)}, held)
+        sources = {path: s for path, s in self.sources.items() if s and s in held}
+        absent = self.sources.keys() - sources.keys()
+        return Rows(times, Levels(sizes | {ROWS: len(times)}, held), sources, absent)
 
     def _merged(self, times: Mapping[str, Ints]) -> tuple[Ints, dict[Source, Ints]]:
-        """A row sees its own sample, and of other channels all that is not later."""
+        """A row sees its own sample, and of other channels all that is not later; -1 for none."""
         numbers = {s: _joined([run.numbers for run in some]) for s, some in self._runs.items()}
         rows = {}
         for name, stamps in times.items():
@@ -87,14 +102,13 @@ class _Chunk:
                 for name, at in rows.items()
             ]
             held[source] = np.concatenate(counts)[order] - 1
-        ready = np.minimum.reduce(list(held.values())) >= 0
-        return row_times[order][ready], {source: at[ready] for source, at in held.items()}
+        return row_times[order], held
 
     def field(self, source: Source) -> Field:
         return self._fields[source]
 
-    def stamps(self, source: Source, column: int) -> Column:
-        level, times = self.levels.level(source), self.own_times[source]
+    def stamps(self, source: Source, column: int, level: Level) -> Column:
+        times = self.own_times[source]
         if column == INTERVAL:
             steps = np.concatenate([[self._intervals.get(source, np.nan)], np.diff(times)])
             return Column(steps[: len(times)], ~np.isnan(steps[: len(times)]), level=level)
@@ -107,11 +121,23 @@ def _joined(parts: Sequence[Ints]) -> Ints:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def _together(parts: Sequence[Values]) -> Values:
+    return Values._make(map(_joined, zip(*parts, strict=True)))
+
+
+def _values(times_ns: Ints, result: Column, logical: bool) -> Values:
+    values = truth(result.values) if logical else reals(result.values)
+    if result.known is None:
+        return Values(times_ns, values, np.ones(len(values), bool))
+    missing = False if logical else np.nan
+    return Values(times_ns, np.where(result.known, values, missing), result.known)
+
+
 class Stream:
     """Holds each source's last sample. One thread uses it."""
 
     def __init__(self, tree: ast.expr, channels: Mapping[str, Channel]) -> None:
-        """`channels` describes all that the expression names. Raises if it does not fit them."""
+        """Raises if it does not fit `channels`. One that it names and they lack has no sample."""
         self._tree, paths = tree, list(paths_in(tree))
         self.sightings = Sightings()
         self._evaluator = Evaluator(self.sightings)
@@ -120,6 +146,7 @@ class Stream:
             for name, channel in channels.items()
         }
         self._sources = {p: s for r in self._readers.values() for p, s in r.sources.items()}
+        self._paths = {path: self._sources.get(path) for path in paths}
         self._empty = {name: Batch(c, new_rows(0), memoryview(b"")) for name, c in channels.items()}
         self._held: dict[Source, _Run] = {}
         self._intervals: dict[Source, float] = {}
@@ -141,8 +168,7 @@ class Stream:
             times = np.unique(np.concatenate([times for _, times in batches]))
             if len(times) < 2:
                 raise
-        halves = map(self.add, split(batches, times[len(times) // 2]))
-        return Values._make(map(np.concatenate, zip(*halves, strict=True)))
+        return _together(list(map(self.add, split(batches, times[len(times) // 2]))))
 
     def _evaluate(self, batches: Sequence[Timed]) -> Values:
         runs = {s: [self._held[s]] if s in self._held else [] for s in self._sources.values()}
@@ -154,11 +180,10 @@ class Stream:
                 if run.field.size or not runs[source]:
                     runs[source].append(run)
             times[name] = _joined([stamps for _, stamps in own])
-        chunk = _Chunk(self._sources, runs, dict(self._intervals), times)
-        try:
-            result = self._evaluator.column(self._tree, chunk)
-        finally:
-            chunk.levels.clear()
+        chunk = _Chunk(self._paths, runs, dict(self._intervals), times)
+        parts = [
+            (r.times_ns, self._evaluator.column(self._tree, chunk, r)) for r in chunk.stretches()
+        ]
         for source, (*_, last) in runs.items():
             if last.field.size and last is not self._held.get(source):
                 stamps = chunk.own_times[source]
@@ -166,11 +191,8 @@ class Stream:
                 self._held[source] = _Run(
                     last_of(last.field), last.rows[-1:], stamps[-1:], np.array([-1])
                 )
-        values = result.values if result.values.dtype == bool else reals(result.values)
-        if result.known is None:
-            return Values(chunk.times_ns, values, np.ones(len(values), bool))
-        missing = False if values.dtype == bool else np.nan
-        return Values(chunk.times_ns, np.where(result.known, values, missing), result.known)
+        logical = parts[-1][1].values.dtype == bool
+        return _together([_values(*part, logical) for part in parts])
 
     def _runs(self, name: str, batches: Sequence[Timed]) -> Iterator[tuple[Source, _Run]]:
         before = 0

@@ -25,7 +25,7 @@ _VARIABLE = re.compile(rf"\bfor\s+({_WORD})\s+in\b")
 _HINTS = {
     r"&&|\|\||!(?!=)|\b(AND|OR|NOT)\b": "conditions are joined with and, or, not",
     r"(?<![=!<>])=(?!=)": "write == for =",
-    r"(?<![\w./])\d+\.?(?![eE][-+\d]|[xob])[A-Za-z_]": "a name like that goes in `backquotes`",
+    r"(?<![\w./])(?!0[xob])\d+\.?(?![eE][-+\d])[A-Za-z_]": "a name like that goes in `backquotes`",
 }
 
 
