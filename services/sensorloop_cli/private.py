@@ -36,7 +36,7 @@ class PrivateServices:
         self._folder = tempfile.TemporaryDirectory(prefix="sensorloop-")
         self.data = Path(self._folder.name).resolve()
         self._settings = Settings(port=free_port(), data=self.data, log_level="error")
-        self._cluster = Cluster(self._settings, services=()).__enter__()
+        self._begin()
         self.address = self._settings.address
         self.environment = {ADDRESS_VARIABLE: self.address, DATA_VARIABLE: str(self.data)}
         """What leads a program here, whichever services its user's variables are for."""
@@ -51,6 +51,7 @@ class PrivateServices:
 
     def need(self, services: Iterable[str]) -> None:
         """Returns when those and the bus are ready."""
+        self._used = True
         self._cluster.add(["bus", *services])
 
     def connect(self, **options: Any) -> Connection:
@@ -73,6 +74,8 @@ class PrivateServices:
 
     def reset(self) -> None:
         """Ends all jobs, and forgets latched samples and recordings."""
+        if not self._used:
+            return
         with self.connect(name="the cleaner") as loop:
             for status in loop.jobs.list():
                 if status.state == JOB_STATE_RUNNING:
@@ -92,7 +95,10 @@ class PrivateServices:
         self._kill()
         shutil.rmtree(self.data)
         self.data.mkdir(mode=0o700)
-        self._cluster = Cluster(self._settings, services=()).__enter__()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._cluster, self._used = Cluster(self._settings, services=()).__enter__(), False
 
     def _kill(self) -> None:
         self._cluster.kill()

@@ -10,8 +10,8 @@ from tests.processes import COMMAND, eventually, started
 LAST = "sample.sequence == 39"
 STATUS_1, ANOTHER = "the algorithm ended with status 1", "more = loop.subscribe('x'"
 MISDEEDS = {
-    "raises": ({"each": "assert sample.sequence < 9"}, f"at 0.450 s: {STATUS_1}", "Assertion"),
-    "raises-last": ({"each": f"assert not {LAST}"}, f"at 1.950 s: {STATUS_1}", "Assertion"),
+    "raises": ({"each": "assert sample.sequence < 9"}, f"by 0.500 s: {STATUS_1}", "Assertion"),
+    "raises-last": ({"each": f"assert not {LAST}"}, f"by 1.950 s: {STATUS_1}", "Assertion"),
     "killed": ({"each": "print('bye') or os.kill(os.getpid(), 9)"}, "by signal 9", "bye"),
     "leaves": ({"each": "sample.sequence < 9 or sys.exit()"}, "0 before the drive's end", ""),
     "no-start": ({"before": "import no_such_module"}, STATUS_1, "no_such_module"),
@@ -39,6 +39,17 @@ def test_an_algorithm_that_misbehaves_fails_its_case_with_its_log(check, lines, 
     assert [verdict.passed for verdict in run.verdicts] == [False]
     assert cause in run.cause
     assert log in run.log
+
+
+@pytest.mark.slow
+def test_one_that_gets_nothing_fails_although_a_job_takes_the_drive(check):
+    outcome = check(
+        recording=None,
+        simulator={"seconds": 0.2},
+        jobs={"name": "a", "sense": {"channel": "truth", "rig": {"sensors": [{"name": "a"}]}}},
+        assertions={"never": "plan.brake > 0"},
+    )
+    assert outcome.cause.endswith("nothing in the run matches range; it has plan, truth, truth/a")
 
 
 def test_one_that_ends_after_its_last_sample_passes(check):

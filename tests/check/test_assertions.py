@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sensorloop
-from tests.check.conftest import MS
+from tests.check.conftest import MS, RANGE
 
 
 def details(outcome):
@@ -106,16 +106,67 @@ def test_a_silent_output_keeps_a_never_and_proves_no_always(check):
     assert [passed for passed, _ in details(outcome)] == [True, False]
 
 
-@pytest.mark.parametrize("opened", [True, False])
-def test_what_an_earlier_build_answered_is_not_taken_for_this_ones(check, drive, tmp_path, opened):
+def test_what_happens_before_a_late_outputs_first_sample_is_judged(check):
+    outcome = check(
+        """
+        assertions:
+          - always: range.metres >= 10 or plan.brake == 1
+          - {always: range.metres >= 10 or plan.brake == 1, start_s: 1.5}
+          - always: not has(plan) or plan.brake == 1 or range.metres > 10
+          - never: range.metres == 8 or plan.brake > 1
+        """,
+        each="if sample.sequence < 30: continue",
+    )
+    assert details(outcome) == [
+        (False, "broken at 1.050 s, in 9 of 50 samples: a value is missing; see has()"),
+        (True, "holds in 20 samples"),
+        (True, "holds in 50 samples"),
+        (False, "broken at 1.200 s, in 1 of 21 samples"),
+    ]
+
+
+ALARM = "loop.publisher('alarm', encoding='raw').send(b'', sample.time_ns)"
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        ({"each": f"sample.sequence or {ALARM}"}, (True, "1")),
+        ({"each": f"sample.sequence or {ALARM}", "record": "*"}, (True, "1")),
+        ({}, (False, "the algorithm has not published alarm")),
+        ({"reference": "al*"}, (True, "2")),
+    ],
+)
+def test_what_an_earlier_build_answered_is_not_taken_for_this_ones(
+    check, tmp_path, fields, verdict
+):
     with sensorloop.Writer(tmp_path / "old.rec") as out:
-        out.channel("range", encoding="raw").send(b"", 0)
-        out.channel("plan", encoding="struct", dtype=[("brake", "<f8")]).send(
-            np.ones(1).tobytes(), 0
-        )
-    fields = {"recording": "old.rec", "assertions": {"count": "plan.brake > 0", "min": 1}}
-    outcome = check(before="" if opened else "plan.close()", each="continue", **fields)
-    assert ("0; it has to be" if opened else "plan is the drive's") in outcome.cause
+        out.channel("range", encoding="struct", dtype=RANGE).send(np.ones(1).tobytes(), 0)
+        out.channel("alarm", encoding="raw").send_many([b"", b""], [0, 1])
+    outcome = check(recording="old.rec", assertions={"count": "alarm", "min": 1}, **fields)
+    assert [(passed, text.split(",")[0]) for passed, text in details(outcome)] == [verdict]
+
+
+@pytest.mark.slow
+def test_a_detector_that_falls_silent_does_not_keep_its_score(check):
+    outcome = check("""
+        recording:
+        command:
+        simulator: {seconds: 3}
+        jobs: {name: a, sense: {channel: truth, rig: {sensors: [{name: a, preset: ideal}]}}}
+        faults:
+          - {channel: truth, type: outage, start_s: 1.5}
+          - {channel: truth, type: drop, probability: 0}
+        assertions:
+          - {score: recall, channel: truth/a, min: 1}
+          - {score: recall, channel: truth/a, min: 1, end_s: 2}
+          - {score: recall, channel: truth/a, min: 1, max_gap_s: 1.5}
+    """)
+    assert details(outcome) == [
+        (False, "no measurement from 1.450 to 2.950 s; max_gap_s is 1"),
+        *[(True, "1 over 30 measurements")] * 2,
+    ]
+    assert outcome.runs[0].notes == ["the fault drop on truth has touched no sample"]
 
 
 @pytest.mark.slow
@@ -132,6 +183,7 @@ def test_a_part_of_a_drive_with_other_names_two_clocks_and_ticks(check, tmp_path
         recording:
           {path: clocks.rec, rename: {radar: range}, start_s: 0.5, end_s: 1.5, clock_channel: tick}
         faults: {channel: range, type: delay, delay_us: 30000}
+        reference: speed
         assertions:
           - {expect: plan.brake > 0, after: speed.v > 20, within_s: 1}
           - {count: speed, equals: 20}

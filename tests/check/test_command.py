@@ -143,6 +143,27 @@ def test_a_rig_is_swept_and_sumo_closes_the_loop_too(examples, services):
 
 
 @pytest.mark.slow
+def test_a_host_that_leaves_metadrives_road_fails_and_the_next_run_repeats_it(tmp_path):
+    pytest.importorskip("metadrive")
+    (tmp_path / "steer.py").write_text(
+        "import sensorloop, struct\n"
+        "with sensorloop.connect() as loop:\n"
+        "    truth, control = loop.subscribe('truth'), loop.publisher('control', encoding='raw')\n"
+        "    for sample in truth: control.send(struct.pack('<2f', 0.1, 1), sample.time_ns)\n"
+    )
+    (tmp_path / "case.yaml").write_text("""
+        simulator: {type: metadrive, seconds: 30, map: S}
+        command: python steer.py
+        assertions: [{count: truth, min: 20}, {never: truth.host.speed > 0, start_s: 25}]
+    """)
+    result = run("check", tmp_path / "case.yaml", "--sweep", "name=a,b", "--json")
+    first, second = (each["verdicts"] for each in json.loads(result.stdout)["cases"][0]["runs"])
+    assert [verdict["passed"] for verdict in first] == [False, True, False]
+    assert first[0]["detail"].endswith("the host has left the road")
+    assert first == second
+
+
+@pytest.mark.slow
 def test_the_documented_fixtures_work_in_a_users_project(examples, drive):
     (documented,) = code_in("docs/check.md", "python")
     (examples / "test_mine.py").write_text(f"""{documented}
@@ -158,10 +179,13 @@ def test_a_replay_and_a_latched_sample(sensorloop_services):
 def test_nothing_is_left(sensorloop_loop):
     assert not sensorloop_loop.channels().channels and not sensorloop_loop.recordings.list()
 
+def test_a_crash_leaves_the_other_fixtures_in_order(sensorloop_services, sensorloop_check):
+    assert not sensorloop_check("braking.yaml", {{"command": "false"}}, may_fail=True).passed
+
 def test_too_late(sensorloop_check):
     sensorloop_check("braking.yaml", {{"faults.delay.delay_us": 500_000}})
 """)
     command = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "test_mine.py"
     said = subprocess.run(command, capture_output=True, text=True).stdout
-    assert "1 failed, 4 passed" in said, said
+    assert "1 failed, 5 passed in" in said, said
     assert "no collision: broken at 4.950 s" in said

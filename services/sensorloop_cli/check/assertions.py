@@ -30,6 +30,9 @@ def _parsed(text: str) -> str:
         raise ValueError(str(error)) from None
 
 
+# For so long from a drive's start, an `always` waits for its channels' first samples.
+WARM_UP_NS = 10**9
+
 Formula = Annotated[str, AfterValidator(_parsed)]
 
 
@@ -59,6 +62,7 @@ class Assertion(Model):
     def judge(self, evidence: Evidence, folder: Path) -> Verdict:
         """What keeps it from being judged, such as a channel that never came, is a failure."""
         try:
+            evidence.refuse_doubtful(self.channels)
             verdict = self._judge(evidence, folder)
             verdict.curves = [c for text in self.formulas for c in self._curves(evidence, text)]
         except Error as error:
@@ -243,19 +247,19 @@ class Within(Assertion):
 def _exceptions(chunks: Iterable[Values], wrong: bool, evidence: Evidence) -> Verdict:
     """Silence keeps a `never`, and proves no `always`."""
     judged = found = 0
-    first_ns = None
+    first_ns, is_missing, warm_ns = None, False, evidence.drive.start_ns + WARM_UP_NS
     for times, values, known in chunks:
-        bad = truth(values) if wrong else known & ~truth(values)
+        bad = truth(values) if wrong else ~truth(values) & (known | (times >= warm_ns))
         judged, found = judged + int(np.count_nonzero(known | bad)), found + int(bad.sum())
         if first_ns is None and found:
-            first_ns = times.item(int(bad.argmax()))
+            first_ns, is_missing = times.item(row := int(bad.argmax())), not known[row]
     if not (judged or wrong):
         return Verdict("", False, "no sample has had all that it reads")
     if first_ns is None:
         return Verdict("", True, f"holds in {judged:,} samples")
     second = evidence.drive.axis.seconds(first_ns)
     detail = f"broken at {second:.3f} s, in {found:,} of {judged:,} samples"
-    return Verdict("", False, detail, second)
+    return Verdict("", False, detail + ": a value is missing; see has()" * is_missing, second)
 
 
 def _after_text(seconds: float) -> str:

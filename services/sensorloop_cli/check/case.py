@@ -75,6 +75,7 @@ class Case(Model):
     start_timeout_s: Patience = 60
     timeout_s: Patience = 30
     record: Words | None = None
+    reference: Words = ()
     assertions: Annotated[
         tuple[Annotated[Assertion, PlainValidator(_assertion)], ...],
         Many,
@@ -116,5 +117,5 @@ class Case(Model):
         for name, count in Counter(job.name for job in self.jobs).items():
             if count > 1:
                 raise ValueError(f"{count} jobs are called {name!r}")
-        as_patterns([self.record or ()])
+        as_patterns([self.record or (), self.reference])
         return self

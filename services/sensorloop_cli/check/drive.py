@@ -39,6 +39,8 @@ class Drive(ABC):
     """Of each channel, on the bus."""
     inputs: Sequence[str] = ()
     """The patterns of what it obeys. Without any, the loop is open."""
+    ending = ""
+    """Why it has ended before its time, if it has."""
 
     @property
     def offset_ns(self) -> int:

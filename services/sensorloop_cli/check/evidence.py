@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sensorloop.batch import PUBLISH, TIME, Batch
 from sensorloop.channel import Channel
+from sensorloop.errors import InvalidError
 from sensorloop.query.fields import unknown
 from sensorloop.rec.recording import Recording
 from sensorloop.rec.writer import Writer
@@ -16,10 +17,19 @@ from sensorloop_cli.check.drive import Drive
 class Evidence:
     """A name is that of an output if there is one, and else of the drive's channel."""
 
-    def __init__(self, drive: Drive, run: Recording, outputs: Collection[str], scratch: Path):
+    def __init__(
+        self,
+        drive: Drive,
+        run: Recording,
+        outputs: Collection[str],
+        doubtful: Collection[str],
+        scratch: Path,
+    ) -> None:
+        """`doubtful` are the drive's channels that may hold an earlier build's answers."""
         self.drive, self.run = drive, run
         self.world = drive.recording()
         self.outputs = outputs
+        self._doubtful = {*doubtful} - {*outputs}
         self._recorded = {
             new: old for old, new in drive.names.items() if old in self.world.channels
         }
@@ -33,6 +43,13 @@ class Evidence:
     def channel(self, name: str) -> Channel:
         recording, own_name = self._origin(name, delivered=True)
         return recording.channels[own_name]
+
+    def refuse_doubtful(self, names: Iterable[str]) -> None:
+        if doubtful := self._doubtful.intersection(names):
+            raise InvalidError(
+                f"the algorithm has not published {min(doubtful)}, and the recording's may be an "
+                "earlier build's; if that is meant, list it under reference"
+            )
 
     def as_happened(self, names: Iterable[str], delivered: bool = False) -> Recording:
         """Outputs at the times at which they were published, and the drive without its faults.

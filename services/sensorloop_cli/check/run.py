@@ -2,15 +2,14 @@
 
 import os
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
 from sensorloop.bus.connection import Connection
 from sensorloop.channel import Channel, matches
-from sensorloop.errors import Error, InvalidError
+from sensorloop.errors import Error, InvalidError, WaitError
 from sensorloop.protobuf import as_dict
 from sensorloop.rec.recording import Recording
 from sensorloop.services import default_data_folder, recording_folder
@@ -37,6 +36,9 @@ class Runner:
         """`home` is where the case's paths start, and `folder` an empty one for what it leaves."""
         self._case, self._home, self._services, self._folder = case, home, services, folder
         self._outputs: set[str] = set()
+        self._doubtful: set[str] = set()
+        self._is_over = False
+        """Whether the drive was played as far as it goes, so that it can be judged."""
         # It is asked for each batch.
         self._keeps = cache(self._is_kept)
 
@@ -50,10 +52,17 @@ class Runner:
             result.faults = [
                 as_dict(each.fault) | {"samples": each.samples} for each in drive.injector.history()
             ]
-            if result.passed:
+            result.notes += [
+                f"the fault {each['type']} on {each['channel']} has touched no sample"
+                for each in result.faults
+                if self._is_over and not each["samples"]
+            ]
+            if self._is_over:
                 with (
                     Recording(self._folder / "run.rec") as run,
-                    closing(Evidence(drive, run, self._outputs, self._folder)) as evidence,
+                    closing(
+                        Evidence(drive, run, self._outputs, self._doubtful, self._folder)
+                    ) as evidence,
                 ):
                     result.verdicts += [
                         each.judge(evidence, self._home) for each in case.assertions
@@ -76,21 +85,19 @@ class Runner:
         return SimulatedDrive(case.simulator, self._home, path, faults, case.seed)
 
     def _play(self, drive: Drive, result: Run) -> Verdict:
-        services, completed = self._services, False
+        services = self._services
         try:
             services.need(self._case.needed_services)
             services.use_models(self._home)
             loop = services.connect(name="the check")
             try:
-                verdict = self._start(drive, loop, result)
+                return self._start(drive, loop, result)
             finally:
                 # The bus may be what has failed.
                 with suppress(Error):
                     loop.close()
-            completed = verdict.passed
         finally:
-            (services.reset if completed else services.discard)()
-        return verdict
+            (services.reset if self._is_over else services.discard)()
 
     def _start(self, drive: Drive, loop: Connection, result: Run) -> Verdict:
         case, log = self._case, self._folder / "algorithm.log"
@@ -121,15 +128,17 @@ class Runner:
                 watch.at_end()
                 log.declare(conductor.outputs())
                 self._outputs |= log.digests.keys()
-                self._check_outputs(drive, played)
                 self._check_jobs(loop, result)
-                verdict = Verdict(COMPLETION, True, f"{conductor.steps:,} steps")
+                self._check_inputs(drive, played, watch.own_patterns, result)
+                verdict, self._is_over = _completion(drive, conductor.steps), True
             except InvalidError:
                 raise
             except Error as error:
                 conductor.hear_out()
                 second = drive.axis.seconds(drive.start_ns + conductor.elapsed_ns)
-                when = f"at {second:.3f} s: " if conductor.steps else ""
+                # One that has closed its subscription is missed only at the next sample for it.
+                word = "at" if isinstance(error, WaitError) else "by"
+                when = f"{word} {second:.3f} s: " if conductor.steps else ""
                 with suppress(Error):
                     self._check_jobs(loop, result)
                 cause = watch.explain(error)
@@ -151,10 +160,16 @@ class Runner:
         offered = [channel for channel in drive.channels if names[channel.name] not in afresh]
         taken = [channel for channel in offered if matches(names[channel.name], subscribed)]
         if subscribed and not taken:
-            has = ", ".join(list(Counter(names[channel.name] for channel in offered))[:20])
-            raise Error(f"nothing in the drive matches {', '.join(subscribed)}; it has {has}")
-        played = [c for c in offered if c in taken or self._keeps(names[c.name], True)]
-        if idle := drive.injector.keep_to(played):
+            raise _unmatched("the drive", subscribed, (names[c.name] for c in offered))
+        if self._case.command and self._case.recording:
+            # An output can be opened late, and a build that is broken may never open it.
+            inputs = [*self._case.reference, *(p for p in subscribed if p != "*")]
+            self._doubtful = {name for name in names.values() if not matches(name, inputs)}
+            self._doubtful -= {self._case.recording.clock_channel}
+        kept = {name for name in names.values() if self._keeps(name, True)}
+        kept -= {n for each in self._case.assertions for n in each.channels} & self._doubtful
+        played = [c for c in offered if c in taken or names[c.name] in kept]
+        if idle := drive.injector.keep_to(taken if self._case.command else played):
             raise InvalidError(
                 f"the fault {idle.type} would have no effect: nobody takes {idle.channel} from the "
                 "drive. For a channel that a job derives, put it on that job's input"
@@ -168,13 +183,15 @@ class Runner:
             return True
         return not of_drive if case.record is None else matches(name, case.record)
 
-    def _check_outputs(self, drive: Drive, played: Sequence[Channel]) -> None:
-        """What an earlier build has left in the drive must not pass for this one's answers."""
-        unplayed = set(drive.names.values()) - {drive.names[channel.name] for channel in played}
-        if self._case.command and not (self._outputs or drive.inputs):
-            for name in sorted(unplayed):
-                if any(name in assertion.channels for assertion in self._case.assertions):
-                    raise Error(f"the algorithm has opened no channel, and {name} is the drive's")
+    def _check_inputs(
+        self, drive: Drive, played: Sequence[Channel], patterns: Sequence[str], result: Run
+    ) -> None:
+        """An algorithm that gets nothing does nothing wrong, and must not pass for that."""
+        names = sorted({*self._outputs, *(drive.names[channel.name] for channel in played)})
+        idle = [each for each in patterns if not any(matches(name, [each]) for name in names)]
+        if idle and idle == patterns:
+            raise _unmatched("the run", patterns, names)
+        result.notes += [f"the algorithm subscribes to {each}, which never came" for each in idle]
 
     def _check_jobs(self, loop: Connection, result: Run) -> None:
         latest = {status.job.name: status for status in loop.jobs.list()}
@@ -184,3 +201,15 @@ class Runner:
                 result.notes.append(note)
             if status.state != JOB_STATE_RUNNING:
                 raise Error(note)
+
+
+def _completion(drive: Drive, steps: int) -> Verdict:
+    if not drive.ending:
+        return Verdict(COMPLETION, True, f"{steps:,} steps")
+    second = drive.axis.seconds(drive.axis.last_ns)
+    return Verdict(COMPLETION, False, f"at {second:.3f} s: {drive.ending}", second)
+
+
+def _unmatched(owner: str, patterns: Sequence[str], names: Iterable[str]) -> Error:
+    has = ", ".join(list(dict.fromkeys(names))[:20])
+    return Error(f"nothing in {owner} matches {', '.join(patterns)}; it has {has}")

@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pydantic
 from pydantic import Field
 
@@ -17,6 +18,7 @@ from sensorloop.schema import lower
 from sensorloop_cli.check.assertions import Bounded
 from sensorloop_cli.check.evidence import Evidence
 from sensorloop_cli.check.results import Verdict
+from sensorloop_cli.check.scenario import Duration
 from sensorloop_runtime import user_code
 
 OSI_SCORES = (
@@ -37,6 +39,7 @@ class OsiScore(Bounded):
     rig: dict[str, Any] = Field(default_factory=dict)
     stationary: bool = False
     min_share: float = Field(default=0, ge=0, lt=1)
+    max_gap_s: Duration = 1
 
     @property
     def statement(self) -> str:
@@ -70,7 +73,28 @@ class OsiScore(Bounded):
             score.add(pair)
         if not score.measurements or (value := score.report()[lower(self.score)]) is None:
             return Verdict("", False, f"{score.measurements} measurements give no {self.score}")
-        return self._bounded(value, f"over {score.measurements:,} measurements")
+        verdict = self._bounded(value, f"over {score.measurements:,} measurements")
+        return (
+            verdict.passed and self._silence(evidence, world, found, first_ns, end_ns)
+        ) or verdict
+
+    def _silence(
+        self,
+        evidence: Evidence,
+        world: Recording,
+        found: Recording,
+        first_ns: int,
+        end_ns: int | None,
+    ) -> Verdict | None:
+        """Only measurements are scored, so a detector that stops would keep its score."""
+        start_ns, last_ns = world.span() or (0, 0)
+        edges = max(start_ns, first_ns), last_ns if end_ns is None else min(last_ns, end_ns)
+        times = np.sort(np.clip([*edges, *(s.time_ns for s in found.samples())], *edges))
+        if not len(gaps := np.flatnonzero(np.diff(times) > round(self.max_gap_s * 1e9))):
+            return None
+        begin, end = (evidence.drive.axis.seconds(times.item(gaps[0] + n)) for n in (0, 1))
+        detail = f"no measurement from {begin:.3f} to {end:.3f} s; max_gap_s is {self.max_gap_s:g}"
+        return Verdict("", False, detail, begin)
 
     @pydantic.field_validator("score")
     @classmethod

@@ -108,6 +108,8 @@ class SimulatedDrive(Drive):
             while events and events[0][1].at_s <= self.axis.seconds(now_ns + JITTER_NS):
                 self._stage(*events.popleft())
             self._obey()
+        self.axis.last_ns = floor_ns
+        self.ending = self._simulator.ending or "the host has arrived, or the scenario is over"
 
     def _hear(self, batch: Batch, of_drive: bool) -> None:
         if not of_drive and matches(batch.channel.name, self.inputs):

@@ -26,6 +26,11 @@ class Watch:
         """All that the participants take."""
         return list(dict.fromkeys(p for s in self._participants for p in s.start.patterns))
 
+    @property
+    def own_patterns(self) -> list[str]:
+        """All that the algorithm takes."""
+        return list(dict.fromkeys(p for _, *some in self._own(self._participants) for p in some))
+
     def await_start(self) -> None:
         """Returns when each of the algorithm's connections asks for its first sample."""
         case, started = self._case, time.monotonic()

@@ -34,6 +34,8 @@ class Stepped(ABC):
     """Taken before the first step."""
     inputs: Sequence[str] = ()
     """Patterns of the channels that `receive` is to get."""
+    ending = ""
+    """Why the drive is over, where it can tell."""
 
     @abstractmethod
     def steps(self) -> Iterator[Step]:

@@ -38,8 +38,6 @@ class MetaDrive(Stepped):
         config: dict[str, Any] | None = None,
     ) -> None:
         """With `placeholders` nothing is rendered. `config` overrides MetaDrive's own settings."""
-        self.ending = ""
-        """Why the drive is over."""
         self.step_ns = 10**9 // sensors.frame_hz
         self._sensors, self._placeholders = sensors, placeholders
         self._truth = osi_channel(TRUTH, GroundTruth, rate_hz=sensors.frame_hz)
