@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -31,11 +32,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
 SERVING = cluster, live, bridges, recorder, replay
 JUDGING = check, queries, probe
 for group in *SERVING, *JUDGING, media, preprocess, osi, batch:
     app.add_typer(group.app)
+
+
+def _summarise(group: typer.Typer) -> None:
+    """A list of commands would cut each first sentence off at the end of the line."""
+    for command in group.registered_commands:
+        command.short_help = re.split(r"(?<=\.)\s", command.callback.__doc__ or "")[0]
+    for inner in group.registered_groups:
+        if inner.typer_instance:
+            _summarise(inner.typer_instance)
+
+
+_summarise(app)
 
 
 def _show_version(asked: bool) -> None:

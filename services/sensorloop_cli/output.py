@@ -57,7 +57,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     console, rows = Console(), list(rows)
     if console.is_terminal and len(rows) <= MOST_FOLDED_ROWS:
         console.print(table(headers, rows))
-        return
+    else:
+        print("\n".join(lines_of(headers, rows)))
+
+
+def lines_of(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """One for the headers, and one for each row."""
     columns = []
     for cells in zip_longest(headers, *rows, fillvalue=""):
         header, *texts = (printable(str(cell)) for cell in cells)
@@ -66,7 +71,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         width, right = max(lengths), header.startswith(">")
         gaps = (" " * (width - length) for length in lengths)
         columns.append([g + t if right else t + g for t, g in zip(texts, gaps, strict=True)])
-    print("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
 def describe(channel: "Channel") -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import sensorloop
-from sensorloop.errors import Error, InvalidError
+from sensorloop.errors import Error
 from sensorloop.protobuf import as_dict
 from sensorloop.v1.replay_pb2 import Fault, ReplayReport, ReplayStatus
 from sensorloop_cli.output import print_json, print_table, printable
@@ -23,9 +23,9 @@ def control(address: str | None, name: str, as_json: bool, **fields: Any) -> Non
 
 
 def inject(
-    address: str | None, name: str, channel: str, kind: str, pairs: Sequence[str], as_json: bool
+    address: str | None, name: str, channel: str, kind: str, pairs: dict[str, str], as_json: bool
 ) -> None:
-    fields = {key: _value(key, text) for key, text in as_pairs(pairs, "FIELD=VALUE").items()}
+    fields = {key: _value(key, text) for key, text in pairs.items()}
     with sensorloop.connect(address) as loop:
         fault = loop.replays.get(name).add_fault(**fields | {"channel": channel, "type": kind})
     print_json(as_dict(fault)) if as_json else print(printable(_fault_text(fault)))
@@ -41,6 +41,12 @@ def report(address: str | None, name: str, as_json: bool) -> None:
         result = loop.replays.get(name).report()
     print_json(as_dict(result)) if as_json else print_report(result)
     check_verdict(result)
+
+
+def stop(address: str | None, name: str, as_json: bool) -> None:
+    with sensorloop.connect(address) as loop:
+        result = loop.replays.get(name).stop()
+    print_json(as_dict(result)) if as_json else print_report(result)
 
 
 def check_verdict(result: ReplayReport) -> None:
@@ -77,12 +83,6 @@ def print_report(result: ReplayReport) -> None:
 
 def rate_text(rate: float) -> str:
     return "unlimited" if rate == math.inf else f"{rate:g}x"
-
-
-def as_pairs(items: Sequence[str], form: str) -> dict[str, str]:
-    if odd := [item for item in items if "=" not in item]:
-        raise InvalidError(f"{odd[0]!r} is not of the form {form}")
-    return dict(item.split("=", 1) for item in items)
 
 
 def _value(key: str, text: str) -> Any:

@@ -7,21 +7,24 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich.console import Console, Group, RenderableType
+from rich.cells import chop_cells
+from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 import sensorloop
 from sensorloop.errors import UnavailableError
 from sensorloop_cli.metrics import AllServices
-from sensorloop_cli.output import size_text, table
+from sensorloop_cli.output import lines_of, size_text
 from sensorloop_cli.signals import stop_signal
 
 EVERY_SECONDS = 1.0
 WINDOW_READINGS = 6
+PAGE_SECONDS = 3
 
 
 class Reading(NamedTuple):
@@ -44,9 +47,11 @@ def watch(address: str | None, as_json: bool) -> None:
             if as_json:
                 print(json.dumps(report), file=console.file, flush=True)
             elif console.is_terminal:
-                live.update(_shown(report), refresh=True)
+                live.update(
+                    page(report, *console.size, int(readings[-1].at / PAGE_SECONDS)), refresh=True
+                )
             else:
-                console.print(_shown(report), "", width=10_000, crop=False)
+                print(_states(report), *_lines(report), "", sep="\n", flush=True)
 
 
 def rates(readings: list[Reading]) -> list[dict[str, Any]]:
@@ -98,11 +103,26 @@ def _read(loop: sensorloop.Connection, metrics: AllServices) -> Reading:
     return Reading(time.monotonic(), up, channels, latencies)
 
 
-def _shown(report: dict[str, Any]) -> RenderableType:
-    states = Text("  ").join(
+def page(report: dict[str, Any], width: int, height: int, turn: int) -> Text:
+    """A display that is redrawn cannot scroll, so rows that do not fit are shown in turn."""
+    states = list(_states(report).wrap(Console(), width))
+    header, *rows = (chop_cells(line, width) for line in _lines(report))
+    room = height - len(states) - len(header) - 1
+    each = max(room // max(map(len, rows), default=1), 1)
+    first = turn % max(math.ceil(len(rows) / each), 1) * each
+    shown = rows[first : first + each]
+    place = [f"{first + 1} to {first + len(shown)} of {len(rows)}"] * (len(rows) > each)
+    return Text("\n").join([*states, *map(Text, chain(header, *shown, place))])
+
+
+def _states(report: dict[str, Any]) -> Text:
+    return Text("  ").join(
         Text(f"{name} {'ready' if up else 'DOWN'}", "green" if up else "bold red")
         for name, up in sorted(report["services"].items())
     )
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
     rows = [
         (
             row["name"],
@@ -113,4 +133,4 @@ def _shown(report: dict[str, Any]) -> RenderableType:
         )
         for row in report["channels"]
     ]
-    return Group(states, table(["channel", ">Hz", ">payload", ">p95 ms", ">dropped"], rows))
+    return lines_of(["channel", ">Hz", ">payload", ">p95 ms", ">dropped"], rows)

@@ -27,7 +27,7 @@ def real(test):
 def collected(loop, *command, keep=lambda sample: sample):
     """The descriptions and the samples of a whole run, by channel."""
     samples, channels, kept = loop.subscribe(), {}, defaultdict(list)
-    with started(*command, "--speed", "inf", "--json", "--address", loop.address) as process:
+    with started(*command, "--rate", "unlimited", "--json", "--address", loop.address) as process:
         while process.poll() is None or samples.wait(0.1):
             if samples.wait(0.1):
                 sample = next(samples)

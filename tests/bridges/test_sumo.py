@@ -226,7 +226,7 @@ def test_the_command_runs_a_configuration_to_its_end(loop, hill, tmp_path):
         f'<configuration><n value="{hill[0]}"/><r value="{hill[1]}"/><end value="2"/>'
         '<verbose value="true"/></configuration>'
     )
-    done = run("bridge", "sumo", config, "--speed", "inf", "--json", "--address", loop.address)
+    done = run("bridge", "sumo", config, "--rate", "unlimited", "--json", "--address", loop.address)
     assert json.loads(done.stdout)["channels"]["truth"]["samples"] == 40
     assert "2 to " in failure("bridge", "sumo", "--vehicles", 9999, "--address", loop.address)
 

@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from sensorloop_cli.watch import Reading, quantile, rates
+from sensorloop_cli.watch import Reading, page, quantile, rates
 from tests.processes import COMMAND, started
 
 
@@ -24,6 +24,17 @@ def test_a_rate_begins_anew_with_its_publisher():
         ["new", 20, 200, 0, None],
         ["old", 10, 10, 3, None],
     ]
+
+
+@pytest.mark.parametrize(("count", "width"), [(0, 80), (5, 80), (50, 80), (50, 30)])
+def test_every_row_is_shown_on_a_terminal_that_is_too_small(count, width):
+    figures = {"hz": 20, "bytes_per_s": 10**6, "p95_ms": None, "dropped": 7}
+    channels = [{"name": f"[b]cam{n}", **figures} for n in range(count)]
+    report = {"services": dict.fromkeys(["bus", "encoder", "replay"], True), "channels": channels}
+    pages = [page(report, width, 24, turn).plain.splitlines() for turn in range(6)]
+    assert all(len(lines) <= 24 and max(map(len, lines)) <= width for lines in pages)
+    names = {line.split()[0] for lines in pages for line in lines if "cam" in line}
+    assert names == {row["name"] for row in channels}
 
 
 @pytest.mark.slow

@@ -106,7 +106,7 @@ def test_validate_fails_on_errors_and_on_a_cut_and_if_strict_on_warnings(files):
 
 def test_dump_gives_text_and_json_that_parse_back():
     assert [ParseDict(each, GroundTruth()) for each in osi("dump", "t.osi", "--json")] == FRAMES
-    text = osi("dump", "t.osi", "--start", 2, "-n", 1)
+    text = osi("dump", "t.osi", "--frame", 2, "-n", 1)
     assert text == f"# frame 2: osi3.GroundTruth\n{FRAMES[1]}\n"
 
 

@@ -81,6 +81,8 @@ def test_a_detached_replay_is_steered_by_commands(cluster, drive):
     (sample,) = take(samples, 1)
     assert (sample.sequence, len(sample.array())) == (5, 10)
     assert json.loads(run("replay", "clear", "--json").stdout)["faults"] == []
+    assert json.loads(run("replay", "stop", "--json").stdout)["recording"] == str(drive)
+    assert not cluster.replays.list()
 
 
 def test_keys_steer_play_and_the_terminal_is_left_as_it_was(cluster, drive):

@@ -1,6 +1,7 @@
 """Commands that bring simulators onto the bus."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +12,24 @@ from sensorloop_cli.commands.options import Address, Json
 
 ESMINI_PORT, AIRSIM_PORT = 48198, 41451
 RECONNECT_SECONDS = 2.0
+LEAST_RATE = 0.01
 
 app = typer.Typer()
 bridge_app = typer.Typer(help="Publish a simulator, until it stops.", no_args_is_help=True)
 app.add_typer(bridge_app, name="bridge")
 
+
+def _rate(text: str) -> float:
+    from sensorloop.job import rate_field
+
+    with suppress(ValueError):
+        if (rate := float(str(rate_field(text)))) >= LEAST_RATE:
+            return rate
+    raise typer.BadParameter(f"it is a number from {LEAST_RATE:g} on, or unlimited")
+
+
 Seconds = Annotated[float | None, Option(min=0, help="Of simulation time. Default: all.")]
-Speed = Annotated[float, Option(min=0.01, help="Times real time; inf for no pauses.")]
+Rate = Annotated[float, Option(metavar="R", parser=_rate, help="Times real time, or unlimited.")]
 Lockstep = Annotated[
     bool, Option("--lockstep", help="After each step, wait for a command to the host.")
 ]
@@ -30,15 +42,17 @@ Reconnect = Annotated[
 def sumo(
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILE]...", help="A .sumocfg, or a .net.xml and routes."),
+        Argument(metavar="FILE", help="A .sumocfg, or a .net.xml and routes."),
     ] = None,
-    host: Annotated[str | None, Option(metavar="NAME", help="Default: the first vehicle.")] = None,
+    host: Annotated[
+        str | None, Option("--host-vehicle", metavar="NAME", help="Default: the first.")
+    ] = None,
     vehicles: Annotated[int | None, Option(help="On the circuit. Default: 40.")] = None,
-    step_ms: Annotated[int, Option(min=1, max=10_000)] = 50,
-    seed: Annotated[int | None, Option(min=0, max=2**31 - 1)] = None,
+    step_ms: Annotated[int, Option(min=1, max=10_000, help="Of simulation time.")] = 50,
+    seed: Annotated[int | None, Option(min=0, max=2**31 - 1, help="For traffic.")] = None,
     options: Annotated[str, Option(metavar="TEXT", help="SUMO's own, in quotes.")] = "",
     seconds: Seconds = None,
-    speed: Speed = 1.0,
+    rate: Rate = 1.0,
     lockstep: Lockstep = False,
     address: Address = None,
     json: Json = False,
@@ -64,7 +78,7 @@ def sumo(
         ) as it,
     ):
         ready(f"SUMO, with {files[0] if files else 'a generated circuit'}")
-        drive(it, feed, stop, seconds=seconds, speed=speed, lockstep=lockstep)
+        drive(it, feed, stop, seconds=seconds, speed=rate, lockstep=lockstep)
 
 
 @bridge_app.command()
@@ -72,9 +86,9 @@ def esmini(
     at: Annotated[
         str, Argument(metavar="[HOST:]PORT", help="Where to listen. A port alone: on loopback.")
     ] = str(ESMINI_PORT),
-    channel: Annotated[str, Option(metavar="NAME")] = "truth",
+    channel: Annotated[str, Option(metavar="NAME", help="For its messages.")] = "truth",
     type: Annotated[str | None, Option(metavar="NAME", help="Such as sv. Default: detect.")] = None,
-    rate: Annotated[float, Option(min=0, max=1e6, metavar="HZ", help="If its step is fixed.")] = 0,
+    rate_hz: Annotated[float, Option(min=0, max=1e6, help="If its step is fixed.")] = 0,
     host_id: Annotated[int | None, Option(min=0, max=2**64 - 2, help="The host's OSI id.")] = None,
     as_sent: Annotated[
         bool, Option("--as-sent", help="Latch static content on NAME/static, not in each frame.")
@@ -97,7 +111,7 @@ def esmini(
     place = f"127.0.0.1:{at}" if at.isdecimal() else at
     with (
         bridge(address, "esmini", json, live=True) as (feed, stop, ready),
-        OsiOverUdp(place, Messages(channel, note, kind, rate, host_id, as_sent)) as listener,
+        OsiOverUdp(place, Messages(channel, note, kind, rate_hz, host_id, as_sent)) as listener,
     ):
         ready(f"udp {place}")
         follow([listener.stream], feed, stop, seconds=seconds, reconnect_seconds=reconnect)
@@ -144,9 +158,9 @@ def metadrive(
     ] = False,
     blocks: Annotated[str, Option("--map", metavar="BLOCKS", help="A count, or as SCS.")] = "7",
     traffic: Annotated[float, Option(min=0, max=1, help="Its density.")] = 0.1,
-    seed: Annotated[int, Option(min=0, max=2**31 - 2)] = 0,
+    seed: Annotated[int, Option(min=0, max=2**31 - 2, help="For the map and traffic.")] = 0,
     seconds: Seconds = None,
-    speed: Speed = 1.0,
+    rate: Rate = 1.0,
     lockstep: Lockstep = False,
     address: Address = None,
     json: Json = False,
@@ -168,6 +182,6 @@ def metadrive(
         MetaDrive(sensors, blocks, traffic, seed, placeholders=placeholder_cameras) as it,
     ):
         ready(f"MetaDrive; the host is vehicle {it.host_id}")
-        drive(it, feed, stop, seconds=seconds, speed=speed, lockstep=lockstep)
+        drive(it, feed, stop, seconds=seconds, speed=rate, lockstep=lockstep)
         if it.ending:
             feed.note(f"the simulator has stopped: {it.ending}")

@@ -49,7 +49,9 @@ def up(
 
 @app.command()
 def serve(
-    service: Annotated[str, Argument(help=f"{', '.join(sorted(SERVICES))} or gateway.")],
+    service: Annotated[
+        str, Argument(metavar="SERVICE", help=f"{', '.join(sorted(SERVICES))} or gateway.")
+    ],
     config: Config = None,
     port: Port = None,
     http_port: HttpPort = None,
@@ -70,7 +72,7 @@ def init(
     data: Annotated[Path, Option(metavar="DIR", help="The folder for recordings and jobs.")],
     state: Annotated[Path, Option(metavar="DIR", help="The folder for secrets and databases.")],
     uid: Annotated[int, Option(min=0, max=2**32 - 2, help="Who is to own them.")],
-    gid: Annotated[int, Option(min=0, max=2**32 - 2)],
+    gid: Annotated[int, Option(min=0, max=2**32 - 2, help="Their group.")],
     gateway: Annotated[
         str, Option(metavar="URL", envvar="SENSORLOOP_GATEWAY", help="What Prometheus scrapes.")
     ] = f"http://127.0.0.1:{HTTP_PORT}",
@@ -106,7 +108,10 @@ def feed(
 def demo(
     seconds: Annotated[float, Option(min=0.2, max=600, help="How long to drive.")] = 5.0,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="Default: a new folder in ./demo-output.")
+        Path | None,
+        Option(
+            "--out", "--output", "-o", metavar="DIR", help="Default: a new one in ./demo-output."
+        ),
     ] = None,
     osi: Annotated[Path | None, Option(metavar="TRACE", help="Drive this OSI trace.")] = None,
     video: Annotated[
@@ -126,9 +131,7 @@ def demo(
 
 @app.command()
 def status(
-    services: Annotated[
-        list[str] | None, Argument(metavar="[SERVICE]...", help="Default: all.")
-    ] = None,
+    services: Annotated[list[str] | None, Argument(metavar="SERVICE", help="Default: all.")] = None,
     wait: Wait = 0,
     watch: Annotated[bool, Option("--watch", help="Show rates and p95, until Ctrl-C.")] = False,
     all_hosts: AllHosts = False,
@@ -184,7 +187,9 @@ def jobs(
 
 @jobs_app.command()
 def create(
-    file: Annotated[Path, Argument(help="YAML with a list `jobs`, as for `up --config`.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="YAML with a list `jobs`, as for `up --config`.")
+    ],
     host: Annotated[str | None, Option(metavar="NAME", help="For jobs that name none.")] = None,
     address: Address = None,
     json: Json = False,
@@ -197,7 +202,7 @@ def create(
 
 @jobs_app.command()
 def stop(
-    name: str,
+    name: Annotated[str, Argument(metavar="NAME", help="As `jobs` lists it.")],
     service: Annotated[str | None, Option(help="Where several run a job of that name.")] = None,
     host: Host = None,
     address: Address = None,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Json, Patterns
+from sensorloop_cli.commands.options import Address, Json, KeyFile, Patterns, pairs
 
 VIEW_PORT = 8765
 
@@ -36,15 +36,18 @@ def echo(
 def view(
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[REC] [PATTERN]...", help="A .rec file or folder, then channels."),
+        Argument(metavar="PATTERN", help="Channels. A .rec file or a folder can come first."),
     ] = None,
     recording: Annotated[str | None, Option(metavar="REC", help="A recording by its name.")] = None,
     port: Annotated[int, Option(min=0, max=65535, help="On loopback; 0 takes any.")] = VIEW_PORT,
     allow_origin: Annotated[
         list[str] | None, Option(metavar="URL", help="Let in a viewer that is served from there.")
     ] = None,
-    rate: Annotated[float, Option(min=0.01, max=100, help="For a recording.")] = 1.0,
+    rate: Annotated[
+        float, Option(min=0.01, max=100, help="Times real time, for a recording.")
+    ] = 1.0,
     loop: Annotated[bool, Option("--loop", help="Play a recording again and again.")] = False,
+    key_file: KeyFile = None,
     address: Address = None,
 ) -> None:
     """Serve live channels, or a recording, to Foxglove and Lichtblick."""
@@ -91,7 +94,7 @@ def udp(
 
 @capture_app.command()
 def can(
-    device: Annotated[str, Argument(help="Such as can0.")],
+    device: Annotated[str, Argument(metavar="DEVICE", help="Such as can0.")],
     channel: Name = None,
     interface: Annotated[str, Option(help="One of python-can's.")] = "socketcan",
     bitrate: Annotated[int | None, Option(min=1, help="Where the interface needs it.")] = None,
@@ -115,9 +118,9 @@ def can(
 
 @capture_app.command()
 def serial(
-    device: Annotated[str, Argument(help="Such as /dev/ttyACM0.")],
+    device: Annotated[str, Argument(metavar="DEVICE", help="Such as /dev/ttyACM0.")],
     channel: Name = None,
-    baud: Annotated[int, Option(min=50, max=12_000_000)] = 115200,
+    baud: Annotated[int, Option(min=50, max=12_000_000, help="Always with 8N1.")] = 115200,
     raw: Annotated[bool, Option("--raw", help="Every byte as it is read, unsplit.")] = False,
     address: Address = None,
     json: Json = False,
@@ -132,7 +135,9 @@ def serial(
 
 @capture_app.command()
 def video(
-    source: Annotated[str, Argument(help="Such as /dev/video0, an rtsp:// URL or a file.")],
+    source: Annotated[
+        str, Argument(metavar="SRC", help="Such as /dev/video0, an rtsp:// URL or a file.")
+    ],
     channel: Name = None,
     format: Annotated[str, Option(metavar="NAME", help="FFmpeg's input format.")] = "",
     option: Annotated[
@@ -146,9 +151,7 @@ def video(
     from sensorloop.bridges.video import VideoSensor
     from sensorloop_cli import capture
 
-    if any("=" not in pair for pair in option or []):
-        raise typer.BadParameter("--option takes KEY=VALUE")
-    options = dict(pair.split("=", 1) for pair in option or [])
+    options = pairs(option, "--option KEY=VALUE")
     name = channel or "camera"
     sensor = partial(VideoSensor, source, name, format=format, options=options, decode=decode)
     capture.run(address, sensor, json)

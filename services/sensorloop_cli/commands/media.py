@@ -10,6 +10,7 @@ from sensorloop_cli.commands.options import (
     Address,
     Force,
     Json,
+    KeyFile,
     Rec,
 )
 
@@ -23,7 +24,7 @@ def _for_sources(value: str, text: str) -> Any:
 @app.command()
 def encode(
     source: Annotated[
-        Path, Argument(metavar="SRC", help="A video, a folder of pictures, or a recording.")
+        str, Argument(metavar="SRC", help="A video, a folder of pictures, or a recording.")
     ],
     out: Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The recording.")],
     profile: Annotated[str, Option(help="scene (the default), labels, depth or infrared.")] = "",
@@ -46,20 +47,24 @@ def encode(
         list[str] | None, Option(help="Its name, or a pattern for a recording's cameras.")
     ] = None,
     fps: Annotated[float | None, Option(help="Default: the video's own times, or 30.")] = None,
+    key_file: KeyFile = None,
     force: Force = False,
+    address: Address = None,
     json: Json = False,
 ) -> None:
     """Encode a video or pictures into a recording, or the cameras of one."""
     from sensorloop_cli.encode import encode, show
+    from sensorloop_cli.recordings import find
 
     settings = {"profile": profile, "codec": codec, "qp": qp, "bit_rate": bit_rate, "gop": gop}
     settings |= {"quality": quality, "preset": preset, "backend": backend, "lossy": lossy}
-    show(out, encode(source, out, channel or [], fps, palette, settings, force), json)
+    made = encode(find(source, address), out, channel or [], fps, palette, settings, force)
+    show(out, made, json)
 
 
 @app.command("import")
 def import_(
-    sources: Annotated[list[Path], Argument(metavar="SRC...", help="Files and folders.")],
+    sources: Annotated[list[Path], Argument(metavar="SRC", help="Files and folders.")],
     out: Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The recording.")],
     offset: Annotated[list[str] | None, _for_sources("SECONDS", "Added to its times.")] = None,
     name: Annotated[
@@ -114,6 +119,7 @@ def export(
         bool | None,
         Option(help="Add decoded points, signals and scenes for viewers. Default: not for topics."),
     ] = None,
+    key_file: KeyFile = None,
     force: Force = False,
     address: Address = None,
     json: Json = False,

@@ -13,7 +13,7 @@ osi_app = typer.Typer(help="Sense, check, score and show ASAM OSI traces.", no_a
 app.add_typer(osi_app, name="osi")
 
 Trace = Annotated[Path, Argument(metavar="TRACE", help=".osi, also as xz or gzip, MCAP or .rec.")]
-Channel = Annotated[str, Option(metavar="TOPIC", help="Where the file has several.")]
+Channel = Annotated[str, Option(metavar="NAME", help="Where the file has several.")]
 Rig = Annotated[
     Path | None,
     Option(metavar="FILE", help="The sensors, as YAML. Default: an ideal one, 200 m all round."),
@@ -71,7 +71,7 @@ def validate(
 @osi_app.command()
 def dump(
     trace: Trace,
-    start: Annotated[int, Option(min=1, max=2**60, help="The first frame; they count from 1.")] = 1,
+    frame: Annotated[int, Option(min=1, max=2**60, help="The first; they count from 1.")] = 1,
     count: Annotated[
         int | None, Option("--count", "-n", min=1, max=2**60, help="Stop after so many.")
     ] = None,
@@ -82,14 +82,14 @@ def dump(
     """Print a trace's messages."""
     from sensorloop_cli.osi import inspect
 
-    inspect.dump(trace, message_type, channel, start, count, json)
+    inspect.dump(trace, message_type, channel, frame, count, json)
 
 
 @osi_app.command()
 def evaluate(
     trace: Annotated[Path, Argument(metavar="TRUTH", help="GroundTruth or SensorView.")],
     detections: Annotated[
-        Path | None, Argument(metavar="[SENSOR_DATA]", help="Default: TRUTH holds it too.")
+        Path | None, Argument(metavar="SENSOR_DATA", help="Default: TRUTH holds it too.")
     ] = None,
     rig: Annotated[
         Path | None, Option(metavar="FILE", help="Default: as the SensorData describes its sensor.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Force, Json
+from sensorloop_cli.commands.options import Address, Force, Json, KeyFile
 
 app = typer.Typer()
 
@@ -33,6 +33,7 @@ def preprocess(
         bool, Option("--labels", help="Sample by nearest neighbour, and never filter.")
     ] = False,
     backend: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    key_file: KeyFile = None,
     force: Force = False,
     address: Address = None,
     json: Json = False,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Force, Json
+from sensorloop_cli.commands.options import Address, Force, Json, KeyFile
 
 LIVE_SECONDS = 10.0
 
@@ -16,10 +16,11 @@ app = typer.Typer()
 @app.command()
 def probe(
     rec: Annotated[
-        str | None, Argument(metavar="[REC]", help="A file, a folder or a name. Default: the bus.")
+        str | None, Argument(metavar="REC", help="A file, a folder or a name. Default: the bus.")
     ] = None,
     channels: Annotated[
-        list[str] | None, Option("--channel", metavar="PATTERN", help="Can be repeated.")
+        list[str] | None,
+        Option("--channel", metavar="PATTERN", help="Can be repeated. Default: all."),
     ] = None,
     seconds: Annotated[
         float | None, Option(min=0, max=86_400, help=f"On the bus. Default: {LIVE_SECONDS:g}.")
@@ -29,9 +30,10 @@ def probe(
     max_latency_ms: Annotated[
         float, Option(min=0, max=1e9, help="Beside other channels, beyond the exposure.")
     ] = 100,
-    max_drift_ppm: Annotated[float, Option(min=0)] = 10,
+    max_drift_ppm: Annotated[float, Option(min=0, help="Beside other channels, or the host.")] = 10,
     need_exposure: Annotated[bool, Option("--need-exposure", help="Of every camera.")] = False,
     decode: Annotated[bool, Option(help="Without it, frozen video and tears do not show.")] = True,
+    key_file: KeyFile = None,
     force: Force = False,
     address: Address = None,
     json: Json = False,

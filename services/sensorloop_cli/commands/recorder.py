@@ -15,6 +15,7 @@ from sensorloop_cli.commands.options import (
     Detach,
     Force,
     Json,
+    KeyFile,
     Patterns,
     Rec,
     is_meant_itself,
@@ -29,9 +30,6 @@ app.add_typer(recordings_app, name="recordings")
 Name = Annotated[str, Argument(metavar="NAME", help="A recording's name.")]
 Out = Annotated[Path, Option("--output", "-o", metavar="OUT.rec", help="The new file.")]
 Tags = Annotated[list[str] | None, Option("--tag", metavar="NAME[=VALUE]", help="Can be repeated.")]
-KeyFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Default: $SENSORLOOP_KEY_FILE, or $SENSORLOOP_KEY.")
-]
 Compress = Annotated[bool | None, Option(help="Default: as the source.", show_default=False)]
 Encrypt = Annotated[bool | None, Option(help="Default: as the source.", show_default=False)]
 
@@ -178,7 +176,7 @@ def cut(
 
 @app.command()
 def merge(
-    recs: Annotated[list[str], Argument(metavar="REC...", help="Files, folders or names.")],
+    recs: Annotated[list[str], Argument(metavar="REC", help="Files, folders or names.")],
     out: Out,
     compress: Compress = None,
     encrypt: Encrypt = None,
@@ -195,7 +193,9 @@ def merge(
 
 
 @app.command()
-def keygen(file: Annotated[Path, Argument(help="It is never overwritten.")]) -> None:
+def keygen(
+    file: Annotated[Path, Argument(metavar="FILE", help="It is never overwritten.")],
+) -> None:
     """Make a key for encrypted recordings."""
     from sensorloop.rec.keys import create_key
 
@@ -297,7 +297,9 @@ def delete(name: Name, address: Address = None) -> None:
 def mark(
     name: Name,
     event: Annotated[str, Argument(metavar="EVENT", help="What has happened.")],
-    details: Annotated[list[str] | None, Argument(metavar="[DETAIL=VALUE]...")] = None,
+    details: Annotated[
+        list[str] | None, Argument(metavar="DETAIL=VALUE", help="Kept with it.")
+    ] = None,
     address: Address = None,
     json: Json = False,
 ) -> None:
@@ -310,7 +312,7 @@ def mark(
 @recordings_app.command()
 def tag(
     name: Name,
-    tags: Annotated[list[str] | None, Argument(metavar="[TAG[=VALUE]]...")] = None,
+    tags: Annotated[list[str] | None, Argument(metavar="TAG[=VALUE]", help="Those to set.")] = None,
     remove: Annotated[list[str] | None, Option(metavar="TAG", help="Can be repeated.")] = None,
     address: Address = None,
 ) -> None:
@@ -324,7 +326,11 @@ def tag(
 
 
 @recordings_app.command()
-def attach(name: Name, file: Path, address: Address = None) -> None:
+def attach(
+    name: Name,
+    file: Annotated[Path, Argument(metavar="FILE", help="It keeps its name.")],
+    address: Address = None,
+) -> None:
     """Store a file, such as a DBC, with a recording."""
     from sensorloop_cli import recorder_calls
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Detach, Json, Patterns, is_meant_itself
+from sensorloop_cli.commands.options import Address, Detach, Json, Patterns, is_meant_itself, pairs
 
 app = typer.Typer()
 replay_app = typer.Typer(help="List and steer replays.", invoke_without_command=True)
@@ -16,7 +16,7 @@ app.add_typer(device_app, name="device")
 
 Name = Annotated[str, Option(help="The replay, where several run.", show_default=False)]
 Pattern = Annotated[str, Argument(metavar="CHANNEL", help="A name or a pattern.")]
-RATE_HELP = "From 0.1 to 10, or unlimited."
+RATE_HELP = "Times real time, from 0.1 to 10, or unlimited."
 
 
 @app.command()
@@ -24,11 +24,11 @@ def play(
     rec: Annotated[str, Argument(metavar="REC", help="A name, or a path under the data folder.")],
     patterns: Patterns = None,
     rate: Annotated[str | None, Option(metavar="R", help=RATE_HELP)] = None,
-    start: Annotated[float | None, Option(metavar="S", help="From this second.")] = None,
-    end: Annotated[float | None, Option(metavar="S", help="Until this second.")] = None,
+    start: Annotated[float | None, Option(metavar="SECONDS", help="From the first sample.")] = None,
+    end: Annotated[float | None, Option(metavar="SECONDS", help="From the first sample.")] = None,
     loop: Annotated[bool, Option("--loop", help="Begin again at the end.")] = False,
     laps: Annotated[int | None, Option(min=1, metavar="N", help="Play it N times.")] = None,
-    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Repeatable.")] = None,
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Can be repeated.")] = None,
     prefix: Annotated[str | None, Option(help="Goes before every channel's name.")] = None,
     timestamps: Annotated[str | None, Option(help="recorded (default), scaled or now.")] = None,
     clock: Annotated[str | None, Option(metavar="CHANNEL", help="Tick on this channel.")] = None,
@@ -51,7 +51,7 @@ def play(
     json: Json = False,
 ) -> None:
     """Publish a recording again, on time. On a terminal, keys steer it."""
-    from sensorloop_cli import play, replay_commands
+    from sensorloop_cli import play
 
     options = {
         "channels": patterns or None,
@@ -60,7 +60,7 @@ def play(
         "end_s": end,
         "loop": loop or None,
         "laps": laps,
-        "rename": replay_commands.as_pairs(rename, "OLD=NEW") if rename else None,
+        "rename": pairs(rename, "--rename OLD=NEW") or None,
         "prefix": prefix,
         "timestamps": timestamps,
         "clock_channel": clock,
@@ -101,8 +101,10 @@ def resume(name: Name = "", address: Address = None, json: Json = False) -> None
 
 @replay_app.command()
 def step(
-    count: Annotated[int, Argument(min=1)] = 1,
-    channel: Annotated[str, Option(help="Count only its samples.", show_default=False)] = "",
+    count: Annotated[int, Argument(min=1, metavar="N", help="So many.")] = 1,
+    channel: Annotated[
+        str, Option(metavar="NAME", help="Count only its samples.", show_default=False)
+    ] = "",
     name: Name = "",
     address: Address = None,
     json: Json = False,
@@ -113,9 +115,11 @@ def step(
 
 @replay_app.command()
 def seek(
-    second: Annotated[float | None, Argument(help="Counted from the first sample.")] = None,
-    by: Annotated[float | None, Option(metavar="S", help="From where it stands.")] = None,
-    mark: Annotated[str | None, Option(help="To this event mark.")] = None,
+    second: Annotated[
+        float | None, Argument(metavar="SECOND", help="Counted from the first sample.")
+    ] = None,
+    by: Annotated[float | None, Option(metavar="SECONDS", help="From where it stands.")] = None,
+    mark: Annotated[str | None, Option(metavar="NAME", help="To this event mark.")] = None,
     name: Name = "",
     address: Address = None,
     json: Json = False,
@@ -128,7 +132,7 @@ def seek(
 
 @replay_app.command()
 def rate(
-    rate: Annotated[str, Argument(help=RATE_HELP)],
+    rate: Annotated[str, Argument(metavar="R", help=RATE_HELP)],
     name: Name = "",
     address: Address = None,
     json: Json = False,
@@ -142,7 +146,7 @@ def inject(
     channel: Pattern,
     kind: Annotated[str, Argument(metavar="TYPE", help="Such as delay, drop or z_zero.")],
     fields: Annotated[
-        list[str] | None, Argument(metavar="[FIELD=VALUE]...", help="Such as delay_us=50000.")
+        list[str] | None, Argument(metavar="FIELD=VALUE", help="Such as delay_us=50000.")
     ] = None,
     name: Name = "",
     address: Address = None,
@@ -151,12 +155,12 @@ def inject(
     """Add a fault."""
     from sensorloop_cli import replay_commands
 
-    replay_commands.inject(address, name, channel, kind, fields or [], json)
+    replay_commands.inject(address, name, channel, kind, pairs(fields, "FIELD=VALUE"), json)
 
 
 @replay_app.command()
 def clear(
-    fault: Annotated[int | None, Argument(min=1, help="Its id. Default: all.")] = None,
+    fault: Annotated[int | None, Argument(min=1, metavar="ID", help="Default: all.")] = None,
     name: Name = "",
     address: Address = None,
     json: Json = False,
@@ -175,6 +179,14 @@ def report(name: Name = "", address: Address = None, json: Json = False) -> None
     replay_commands.report(address, name, json)
 
 
+@replay_app.command()
+def stop(name: Name = "", address: Address = None, json: Json = False) -> None:
+    """Stop it, and print its report."""
+    from sensorloop_cli import replay_commands
+
+    replay_commands.stop(address, name, json)
+
+
 @device_app.command()
 def folder(
     path: Annotated[Path, Argument(metavar="DIR", help="An empty folder.")],
@@ -189,7 +201,9 @@ def folder(
 
 @device_app.command()
 def udp(
-    channel: Pattern, to: Annotated[str, Argument(metavar="HOST:PORT")], address: Address = None
+    channel: Pattern,
+    to: Annotated[str, Argument(metavar="HOST:PORT", help="Where to.")],
+    address: Address = None,
 ) -> None:
     """Send each payload as a datagram."""
     from sensorloop_cli import device_commands
@@ -200,7 +214,7 @@ def udp(
 @device_app.command()
 def can(
     channel: Pattern,
-    device: Annotated[str, Argument(help="Such as vcan0.")],
+    device: Annotated[str, Argument(metavar="DEVICE", help="Such as vcan0.")],
     interface: Annotated[str, Option(help="One of python-can's.")] = "socketcan",
     bitrate: Annotated[int | None, Option(min=1, help="Where the interface needs it.")] = None,
     fd: Annotated[bool, Option("--fd", help="Open it for CAN FD.")] = False,
