@@ -16,6 +16,7 @@ M = TypeVar("M", bound=Message)
 
 # A job's name is also the name of a file, and of a recording.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
+_KNOWN_FIELDS = ". Available Fields(except extensions):"
 
 
 def as_job(description: Job | Mapping[str, Any]) -> Job:
@@ -108,4 +109,8 @@ def parse(fields: Mapping[str, Any], message: M, what: str) -> M:
         return json_format.ParseDict(dict(fields), message)
     # The last is what protobuf makes of a key that is not valid Unicode.
     except (json_format.ParseError, TypeError, AttributeError, OverflowError, SystemError) as error:
-        raise InvalidError(f"{what}: {' '.join(str(error).split())}") from None
+        cause, _, known = " ".join(str(error).split()).partition(_KNOWN_FIELDS)
+        # It lists them as JSON spells them, and the docs as the .proto file does.
+        names = re.findall(r"\w+", re.sub("[A-Z]", lambda m: f"_{m[0].lower()}", known))
+        there = f"; there are {', '.join(names)}" if names else ""
+        raise InvalidError(f"{what}: {cause}{there}") from None

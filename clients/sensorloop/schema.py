@@ -39,6 +39,8 @@ def validated(model: type[M], fields: object, where: object) -> M:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         path, cause = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        if first["type"] == "string_type" and isinstance(first["input"], bool):
+            cause = "it is text, so true, false, yes, no, on and off need quotes"
         raise InvalidError(": ".join(filter(None, (str(where), path, cause)))) from None
 
 

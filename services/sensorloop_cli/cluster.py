@@ -98,12 +98,13 @@ class Cluster:
                 child.stop()
         self._reservation.close()
 
-    def add(self, services: Iterable[str]) -> None:
-        """Starts those that do not run yet, and returns when all are ready."""
+    def add(self, services: Iterable[str], wait: bool = True) -> None:
+        """Starts those that do not run yet, and by default returns when all are ready."""
         with self._changing:
             for name in sorted({*services} - {*self._children}, key=SERVICES[::-1].index):
                 self._children[name] = _Child(name, self._settings)
-            self._await_ready()
+            if wait:
+                self._await_ready()
 
     def kill(self) -> None:
         """For services whose work is thrown away, and need not drain."""

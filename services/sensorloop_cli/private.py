@@ -49,6 +49,10 @@ class PrivateServices:
         with self._folder:
             self._kill()
 
+    def start(self, services: Iterable[str] = ()) -> None:
+        """Returns at once, so that those and the bus get ready during other work."""
+        self._cluster.add(["bus", *services], wait=False)
+
     def need(self, services: Iterable[str]) -> None:
         """Returns when those and the bus are ready."""
         self._used = True

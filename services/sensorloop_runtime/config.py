@@ -304,6 +304,11 @@ def yaml_value(text: bytes, origin: object) -> Any:
         elif re.search(r"\btag (handle )?'", str(cause)):
             # PyYAML would quote it, and it may be a password.
             cause = "a value that starts with ! needs quotes"
+        elif r"'\t'" in str(cause):
+            cause = "YAML takes spaces, and no tabs"
+        elif (at := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            number = text.count(b"\n", 0, at) + 1
+            cause = f"{cause}; line {number} has a no-break space, which YAML takes for a letter"
         raise InvalidError(f"{origin}, line {line}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidError(f"{origin}: {' '.join(str(error).split())}") from None

@@ -10,6 +10,9 @@ from typing import Any
 
 from sensorloop.errors import InvalidError, NotFoundError
 
+# The folder that has been added to the path, if any.
+_added: list[Path] = []
+
 
 def load(name: str, folder: Path, what: str, confined: bool = False) -> Callable[..., Any]:
     """Runs the file anew. It is found from `folder`, and if `confined` only within that."""
@@ -20,15 +23,29 @@ def load(name: str, folder: Path, what: str, confined: bool = False) -> Callable
     if confined and (Path(file).is_absolute() or ".." in Path(file).parts):
         raise InvalidError(f"the {what} {name!r:.200} is outside {folder}")
     with blamed(f"the {what} {name}"):
-        # Last, so that a file can import its neighbours and none of them hides a library.
-        if not confined and str(path.parent.absolute()) not in sys.path:
-            sys.path.append(str(path.parent.absolute()))
+        if not confined:
+            _import_from(path.parent.absolute())
         defined = runpy.run_path(str(path), run_name=path.stem) if path.is_file() else None
     if defined is None:
         raise NotFoundError(f"there is no {path} for the {what} {name}")
     if not callable(found := defined.get(attribute)):
         raise NotFoundError(f"{path} has no class or function {attribute}")
     return found  # type: ignore[no-any-return]
+
+
+def _import_from(folder: Path) -> None:
+    """Lets a file import its neighbours, and not the last file's, which may have the same names."""
+    if _added == [folder] and str(folder) in sys.path:
+        return
+    for old in _added:
+        sys.path[:] = [entry for entry in sys.path if entry != str(old)]
+        for name, module in list(sys.modules.items()):
+            file, own = getattr(module, "__file__", None), old / name.partition(".")[0]
+            if str(file).startswith((f"{own}.py", f"{own}/")):
+                del sys.modules[name]
+    # Last, so that none of them hides a library.
+    _added[:] = [] if str(folder) in sys.path else [folder]
+    sys.path += map(str, _added)
 
 
 @contextmanager

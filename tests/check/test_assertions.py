@@ -125,6 +125,15 @@ def test_what_happens_before_a_late_outputs_first_sample_is_judged(check):
     ]
 
 
+def test_each_score_imports_its_own_neighbours(check, tmp_path):
+    for number in 1, 2:
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "neighbour.py").write_text(f"NUMBER = {number}")
+        (folder / "own.py").write_text("def f(*_):\n  import neighbour; return neighbour.NUMBER")
+    scores = [{"score": f"{number}/own.py:f", "min": 0} for number in (1, 2)]
+    assert details(check(command=None, assertions=scores)) == [(True, "1"), (True, "2")]
+
+
 ALARM = "loop.publisher('alarm', encoding='raw').send(b'', sample.time_ns)"
 
 

@@ -72,7 +72,7 @@ def test_a_path_goes_by_number_name_or_type_and_changes_nothing_else():
         ("assertions: [{expect: a.b, within_s: 1}]", "either after or mark"),
         ("assertions: [{score: recal, channel: a, min: 0}]", "one of precision"),
         ("jobs: [{name: a, record: {}}]", "plays and records by itself"),
-        ("faults: [{channel: a, type: delay, delay_ms: 5}]", "delay_ms"),
+        ("faults: [{channel: a, type: delay, delay_ms: 5}]", "delay_ms.*are id, .* delay_us"),
         ("timeout_s: .nan", "timeout_s"),
         ("command: python 'a", "closing quotation"),
         ("sweep: {sed: [1]}", "there is no 'sed'"),
@@ -80,6 +80,8 @@ def test_a_path_goes_by_number_name_or_type_and_changes_nothing_else():
         ("sweep: {seed: {from: 0, to: 1e15, step: 1}}", "the limit is 10,000"),
         ("sweep: {seed: {from: 0, to: 200, step: 1}, name: {from: 0, to: 200, step: 1}}", "limit"),
         ("{faults: [{type: drop}], sweep: {faults.delay.delay_us: 1}}", "no 'delay'; it has 0"),
+        ("search: {seed: {from: 0, to: 10}}", "seed: .* fractional"),
+        ("env: {DEBUG: on}", "env.DEBUG: .* need quotes"),
         ("search: {seed: {from: 0, to: 5, required: 6}}", "between from and to"),
     ],
 )
@@ -99,6 +101,26 @@ def test_a_mistake_in_a_case_is_named_before_anything_runs(write_case, text, cau
 )
 def test_so_is_one_that_shows_only_with_the_files(check, text, cause):
     assert cause in check(text).error
+
+
+def test_a_copy_of_a_drive_that_has_lost_its_end_is_refused(check, drive):
+    drive.write_bytes(drive.read_bytes()[:-4096])
+    assert "cut off" in check().error
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a:\n\tb: 1", "line 2: YAML takes spaces"), ("a:\xa01\nb: 1", "line 1 has a no-break space")],
+)
+def test_a_space_that_is_none_is_named(tmp_path, text, cause):
+    (tmp_path / "case.yaml").write_text(text, "utf-8")
+    with pytest.raises(sensorloop.Error, match=cause):
+        CaseFile(tmp_path / "case.yaml", Options())
+
+
+def test_a_command_that_was_pasted_from_a_page_has_its_words(write_case):
+    case = CaseFile(write_case(command="python\xa0a.py '#1\xa0b' #2"), Options()).case({})
+    assert case.command == ("python", "a.py", "#1\xa0b", "#2")
 
 
 @pytest.mark.slow

@@ -48,7 +48,12 @@ def _job(given: Any) -> Job:
 
 
 def _words(command: object) -> object:
-    return shlex.split(command) if isinstance(command, str) else command
+    if not isinstance(command, str):
+        return command
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    words.whitespace += "\N{NO-BREAK SPACE}"
+    return list(words)
 
 
 def _path_alone(given: object) -> object:

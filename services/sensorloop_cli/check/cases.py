@@ -46,7 +46,7 @@ class CaseFile:
         )
         self._fields = fields
         self.grid = list(self.variation.grid())
-        ends = [{p: s.at(n)} for p, s in self.variation.search.items() for n in (0, s.count - 1)]
+        ends = [{p: s.at(n)} for p, s in self.variation.search.items() for n in (0, 1, s.count - 1)]
         cases = [self.case(point | end) for point in self.grid for end in ends or [{}]]
         self.name = cases[0].name or path.stem
         self.services = {name for case in cases for name in case.needed_services}
@@ -84,6 +84,7 @@ def check(
     try:
         file = CaseFile(path, options or Options())
         outcome.name, outcome.source = file.name, read_small(path).decode(errors="replace")
+        services.start(file.services)
         with file_errors(keep):
             if keep:
                 keep.mkdir(parents=True, exist_ok=True)

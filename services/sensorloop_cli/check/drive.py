@@ -10,7 +10,7 @@ from typing import Any
 
 from sensorloop.batch import TIME
 from sensorloop.channel import Channel
-from sensorloop.errors import InvalidError
+from sensorloop.errors import DamagedError, InvalidError
 from sensorloop.job import parse
 from sensorloop.rec.recording import Recording
 from sensorloop.v1.replay_pb2 import Fault, ReplayJob
@@ -94,6 +94,8 @@ class RecordedDrive(Drive):
         fields = recorded.model_dump(exclude={"path"}) | {"recording": str(recorded.path)}
         job = parse(fields, ReplayJob(), "recording")
         self._recording = recording = Recording(path)
+        if any(s.header and any(s.header.seal) and not s.closed for s in recording.segments):
+            raise DamagedError(f"{path} was sealed, but its end is cut off or damaged")
         self.channels = selection.descriptions(recording, job)
         self.names = selection.published_names(job, recording.channels)
         self.axis = self._timeline = timeline = Timeline(recording, self.channels, job)

@@ -129,7 +129,7 @@ class Runner:
                 log.declare(conductor.outputs())
                 self._outputs |= log.digests.keys()
                 self._check_jobs(loop, result)
-                self._check_inputs(drive, played, watch.own_patterns, result)
+                self._check_inputs(drive, played, watch, result)
                 verdict, self._is_over = _completion(drive, conductor.steps), True
             except InvalidError:
                 raise
@@ -184,14 +184,14 @@ class Runner:
         return not of_drive if case.record is None else matches(name, case.record)
 
     def _check_inputs(
-        self, drive: Drive, played: Sequence[Channel], patterns: Sequence[str], result: Run
+        self, drive: Drive, played: Sequence[Channel], watch: Watch, result: Run
     ) -> None:
         """An algorithm that gets nothing does nothing wrong, and must not pass for that."""
         names = sorted({*self._outputs, *(drive.names[channel.name] for channel in played)})
-        idle = [each for each in patterns if not any(matches(name, [each]) for name in names)]
-        if idle and idle == patterns:
-            raise _unmatched("the run", patterns, names)
-        result.notes += [f"the algorithm subscribes to {each}, which never came" for each in idle]
+        idle = [each for each in watch.patterns if not any(matches(name, [each]) for name in names)]
+        if (own := watch.own_patterns) and {*own} <= {*idle}:
+            raise _unmatched("the run", own, names)
+        result.notes += [f"no channel matches the subscription to {each}" for each in idle]
 
     def _check_jobs(self, loop: Connection, result: Run) -> None:
         latest = {status.job.name: status for status in loop.jobs.list()}

@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command()
 def check(
-    cases: Annotated[list[Path], Argument(metavar="CASE.yaml...")],
+    cases: Annotated[list[Path], Argument(metavar="CASE.yaml", help="One case or several.")],
     settings: Annotated[
         list[str] | None, Option("--set", metavar="PATH=VALUE", help="Changes a field of the case.")
     ] = None,

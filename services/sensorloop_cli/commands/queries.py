@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Force, Json, Rec
-from sensorloop_cli.commands.recorder import KeyFile
+from sensorloop_cli.commands.options import Address, Force, Json, KeyFile, Rec
 
 app = typer.Typer()
 
