@@ -259,11 +259,23 @@ def test_a_recording_of_raw_needs_no_chain(here):
     assert (cv2.imread("out.png") == (1, 5, 9)).all()
 
 
+def test_what_is_made_of_an_encrypted_recording_is_encrypted(here):
+    key = bytes(range(32))
+    (here / "key").write_text(key.hex())
+    with sensorloop.Writer("in.rec", key=key) as out:
+        out.channel(Channel("raw", "bayer_rggb8", width=4, height=4)).send(bytes(16), time_ns=0)
+    preprocess("in.rec", "-o", "out.rec", "--key-file", "key")
+    assert len(list(sensorloop.Recording("out.rec", key).samples())) == 1
+    with pytest.raises(sensorloop.WrongKeyError):
+        list(sensorloop.Recording("out.rec").samples())
+
+
 @pytest.mark.parametrize(
     ("arguments", "chain", "message"),
     [
         (["-o", "x.png"], None, "has no calibration; give --calibration, or --config"),
         (["-o", "x.png"], "# nothing", "c.yaml names no stage"),
+        (["-o", "x.png"], r'undistort: {calibration: "a\0b"}', "cannot hold a NUL"),
         (["-o", "x.gif"], "temporal:", r"preprocess writes \.png"),
         (["-o", "x.png"], "tensor:", "x.png cannot hold camera/preprocessed/tensor"),
         (["-o", "x.png"], "pyramid:", "cannot hold both"),

@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sensorloop import Channel, Recording
+from sensorloop import Channel, Recording, load_key
 from sensorloop.drafts import drafted, refuse_to_overwrite
 from sensorloop.formats.folders import is_recording
 from sensorloop.v1.preprocess_pb2 import GetPreprocessStatusResponse as Status
 from sensorloop.v1.preprocess_pb2 import PreprocessChain
 from sensorloop_cli.output import describe, encoding_text, print_json, printable, progress
-from sensorloop_cli.preprocess.sinks import sink_for
+from sensorloop_cli.preprocess.sinks import sink_for, to_recording
 from sensorloop_cli.preprocess.sources import FootageSource, Product, RecordingSource
 from sensorloop_preprocess import Preprocessor
 from sensorloop_preprocess.plan import Plan, read_chain
@@ -47,7 +48,11 @@ def preprocess(
     with ExitStack() as stack:
         frames: FootageSource | RecordingSource
         if is_recording(path):
-            frames = RecordingSource(stack.enter_context(Recording(path)), patterns)
+            recording = stack.enter_context(Recording(path))
+            frames = RecordingSource(recording, patterns)
+            headers = filter(None, (segment.header for segment in recording.segments))
+            if write is to_recording and any(header.encrypted for header in headers):
+                write = partial(to_recording, key=load_key())
         else:
             frames = FootageSource(path)
         scratch = stack.enter_context(drafted(out if is_folder else out.parent, force))

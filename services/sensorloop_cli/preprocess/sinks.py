@@ -35,15 +35,15 @@ def sink_for(out: Path) -> tuple[Sink, bool]:
     """What writes `out`, and whether that is a folder."""
     with file_errors(out):
         suffix = "" if out.is_dir() else out.suffix.lower()
-    sinks = dict.fromkeys(_HOLDS, _one_file) | {".rec": _recording, ".mp4": _video, "": _folder}
+    sinks = dict.fromkeys(_HOLDS, _one_file) | {".rec": to_recording, ".mp4": _video, "": _folder}
     if suffix not in sinks:
         raise InvalidError(f"{out}: preprocess writes {', '.join(filter(None, sinks))} or a folder")
     return sinks[suffix], not suffix
 
 
-def _recording(path: Path, products: Iterable[Product]) -> None:
+def to_recording(path: Path, products: Iterable[Product], key: bytes | None = None) -> None:
     senders: dict[str, Sender] = {}
-    with Writer(path) as writer:
+    with Writer(path, key=key) as writer:
         for channel, array, _, _, time_ns, stamp in products:
             sender = senders.get(channel.name)
             if sender is None or sender.channel != channel:
