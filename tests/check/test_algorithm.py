@@ -20,6 +20,11 @@ MISDEEDS = {
     "late": ({"each": f"{ANOTHER})"}, "has subscribed to x after the start", ""),
     "latest": ({"before": f"{ANOTHER}, latest=True)"}, "subscribe without latest", ""),
     "typo": ({"before": "samples = loop.subscribe('ranch')"}, "matches ranch; it has range", ""),
+    "stray": (
+        {"before": "plan.close(); plan = sensorloop.connect(name='x').publisher(plan.channel)"},
+        "publishes plan and subscribes to nothing",
+        "",
+    ),
     "answers-itself": (
         {
             "before": "samples = loop.subscribe('range', 'plan')",
@@ -50,6 +55,23 @@ def test_one_that_gets_nothing_fails_although_a_job_takes_the_drive(check):
         assertions={"never": "plan.brake > 0"},
     )
     assert outcome.cause.endswith("nothing in the run matches range; it has plan, truth, truth/a")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("channel", "note"),
+    [("trafic/command", "drove the host itself"), ("traffic/command", "there is no vehicle 7")],
+)
+def test_commands_that_have_no_effect_are_pointed_out(check, channel, note):
+    # A TrafficCommand for the participant 7, with one empty action.
+    send = f"loop.publisher({channel!r}, encoding='raw').send(bytes.fromhex('1a0208072200'), 0)"
+    (run,) = check(
+        recording=None,
+        simulator={"seconds": 0.2},
+        before="samples = loop.subscribe('truth')",
+        each=f"sample.sequence or {send}; continue",
+    ).runs
+    assert note in run.notes[-1]
 
 
 def test_one_that_ends_after_its_last_sample_passes(check):

@@ -62,6 +62,10 @@ class Drive(ABC):
         self._play(conductor, channels)
         conductor.catch_up()
 
+    def notes(self) -> list[str]:
+        """What the author of a case with an algorithm should know of the run."""
+        return []
+
     @abstractmethod
     def recording(self) -> Recording:
         """What has happened, before any fault. A simulator's ends with this call."""

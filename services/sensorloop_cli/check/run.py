@@ -130,6 +130,8 @@ class Runner:
                 self._outputs |= log.digests.keys()
                 self._check_jobs(loop, result)
                 self._check_inputs(drive, played, watch, result)
+                self._check_strays(drive, watch)
+                result.notes += drive.notes() if self._case.command else []
                 verdict, self._is_over = _completion(drive, conductor.steps), True
             except InvalidError:
                 raise
@@ -192,6 +194,15 @@ class Runner:
         if (own := watch.own_patterns) and {*own} <= {*idle}:
             raise _unmatched("the run", own, names)
         result.notes += [f"no channel matches the subscription to {each}" for each in idle]
+
+    def _check_strays(self, drive: Drive, watch: Watch) -> None:
+        judged = {name for assertion in self._case.assertions for name in assertion.channels}
+        for name, publisher in sorted(watch.strays.items()):
+            if name in judged or matches(name, drive.inputs):
+                raise Error(
+                    f"{publisher} publishes {name} and subscribes to nothing, so what comes would "
+                    "depend on its speed; publish on the connection that subscribes"
+                )
 
     def _check_jobs(self, loop: Connection, result: Run) -> None:
         latest = {status.job.name: status for status in loop.jobs.list()}

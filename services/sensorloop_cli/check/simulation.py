@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from osi3.osi_trafficcommandupdate_pb2 import TrafficCommandUpdate
 
 from sensorloop.batch import PUBLISH, TIME, Batch
-from sensorloop.bridges.simulators.feed import Outlet
+from sensorloop.bridges.simulators.feed import Outlet, Reading
 from sensorloop.bridges.simulators.stepped import Stepped
-from sensorloop.bridges.simulators.traffic import Traffic
+from sensorloop.bridges.simulators.traffic import ANSWERS, Traffic
 from sensorloop.channel import Channel, matches
 from sensorloop.errors import Error, InvalidError
 from sensorloop.formats.osi_messages import JITTER_NS
@@ -39,6 +40,14 @@ class _Readings(Outlet, Sink):
         Sink.__init__(self)
         self.channels: list[Channel] = []
         self.batches: list[Batch] = []
+        self.refusal = ""
+        """Why the first action that it has dismissed was."""
+
+    def announce(self, event: Reading) -> None:
+        super().announce(event)
+        if event.channel is ANSWERS and not self.refusal:
+            answer = TrafficCommandUpdate.FromString(bytes(event.payload))
+            self.refusal = answer.dismissed_action[0].failure_reason
 
     def sender(self, channel: Channel, old: Sender | None) -> Sender:
         self.channels.append(channel)
@@ -56,7 +65,7 @@ class SimulatedDrive(Drive):
         """The scenario's files are found from `folder`, and the drive is recorded at `path`."""
         self._scenario, self._seed, self._readings = scenario, seed, _Readings()
         self._commands: list[Sample] = []
-        self._unpacker = Unpacker()
+        self._unpacker, self._commanded = Unpacker(), False
         with ExitStack() as stack:
             self._simulator = _started(scenario, folder, seed, stack)
             self.inputs = self._simulator.inputs
@@ -81,6 +90,13 @@ class SimulatedDrive(Drive):
     def recording(self) -> Recording:
         self._writer.close()
         return self._stack.enter_context(Recording(self._writer.path))
+
+    def notes(self) -> list[str]:
+        """A host that nobody steers has a driver of its own, who brakes well."""
+        if not self._commanded:
+            return [f"nothing came on {self.inputs[0]}, so the simulator drove the host itself"]
+        refusal = self._readings.refusal
+        return [f"the simulator has dismissed an action: {refusal}"] if refusal else []
 
     def describe(self) -> dict[str, Any]:
         return {"simulator": self._scenario.type}
@@ -114,6 +130,7 @@ class SimulatedDrive(Drive):
     def _hear(self, batch: Batch, of_drive: bool) -> None:
         if not of_drive and matches(batch.channel.name, self.inputs):
             self._commands += self._unpacker.samples(batch)
+            self._commanded = True
 
     def _obey(self) -> None:
         commands, self._commands = self._commands, []

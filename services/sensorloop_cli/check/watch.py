@@ -19,7 +19,10 @@ class Watch:
     def __init__(self, loop: Connection, algorithm: Algorithm | None, case: Case) -> None:
         self._loop, self._algorithm, self._case = loop, algorithm, case
         self._participants: list[SubscriberStatus] = []
+        self._has_begun = False
         self._checked_at = time.monotonic()
+        self.strays: dict[str, str] = {}
+        """The channels whose samples no step waits for, with their publishers."""
 
     @property
     def patterns(self) -> list[str]:
@@ -39,6 +42,7 @@ class Watch:
             own = [s for s in self._participants if not s.start.job]
             waiting = {s.start.client for s in own} - {s.start.client for s in own if s.asking}
             if not self._algorithm or (len(own) >= case.subscribers and not waiting):
+                self._has_begun = True
                 return
             if self._algorithm.status(READY_CHECK_SECONDS) is not None:
                 raise Error("the algorithm has not asked for a sample")
@@ -89,9 +93,12 @@ class Watch:
         return bool(self._own(self._participants) - self._own(now))
 
     def _subscribers(self, refuse: bool = True) -> list[SubscriberStatus]:
-        found = [
-            s for s in self._loop.channels().subscribers if s.start.client != self._loop.client
-        ]
+        bus = self._loop.channels()
+        found = [s for s in bus.subscribers if s.start.client != self._loop.client]
+        waited_for = {"", self._loop.client, *(s.start.client for s in self._participants)}
+        for status in bus.channels if self._has_begun else ():
+            if status.publisher not in waited_for and not status.channel.latched:
+                self.strays[status.channel.name] = status.publisher
         for subscriber in found if refuse else ():
             if subscriber.start.latest:
                 raise Error(
