@@ -3,6 +3,8 @@ import pytest
 
 import sensorloop
 from tests.check.conftest import MS, RANGE
+from tests.query.recordings import record
+from tests.query.test_protobuf import base, track, world
 
 
 def details(outcome):
@@ -132,6 +134,19 @@ def test_each_score_imports_its_own_neighbours(check, tmp_path):
         (folder / "own.py").write_text("def f(*_):\n  import neighbour; return neighbour.NUMBER")
     scores = [{"score": f"{number}/own.py:f", "min": 0} for number in (1, 2)]
     assert details(check(command=None, assertions=scores)) == [(True, "1"), (True, "2")]
+
+
+def test_a_part_of_a_drive_knows_what_its_first_frame_alone_has_said(check, tmp_path):
+    host = {"host_vehicle_id": {"value": 7}}
+    wall = {"stationary_object": [{"base": base(100, 50)}]}
+    truths = [world(**host, **wall), *[world(**host)] * 3]
+    record(tmp_path / "osi.rec", track("truth", truths, np.arange(4) * 1000 * MS))
+    outcome = check(
+        command=None,
+        recording={"path": "osi.rec", "start_s": 2},
+        assertions={"never": "min(truth.stationary.gap) <= 0"},
+    )
+    assert details(outcome) == [(False, "broken at 2.000 s, in 2 of 2 samples")]
 
 
 ALARM = "loop.publisher('alarm', encoding='raw').send(b'', sample.time_ns)"

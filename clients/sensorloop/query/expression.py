@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sensorloop.errors import InvalidError
-from sensorloop.query import evaluator, syntax
+from sensorloop.query import evaluator, syntax, vocabulary
 from sensorloop.query.fields import unknown
 from sensorloop.query.reading import timed_batches, whole_instants
 from sensorloop.query.stream import Stream, Values
@@ -28,7 +28,7 @@ class Expression:
     def __init__(self, text: str) -> None:
         self.tree = syntax.parse(text)
         self.text = text.strip()
-        evaluator.check(self.tree)
+        vocabulary.check(self.tree)
         self.names = list(dict.fromkeys(path.channel for path in syntax.paths_in(self.tree)))
         """The channels that it reads."""
         if not self.names:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sensorloop.batch import TIME, Batch, Ints, new_rows
 from sensorloop.channel import Channel
-from sensorloop.query.evaluator import INTERVAL, Evaluator, Rows
+from sensorloop.query.evaluator import Evaluator, Rows
 from sensorloop.query.fields import Chain, Field, Mask
 from sensorloop.query.levels import ROWS, Level, Levels, TooManyItems
 from sensorloop.query.messages import Sightings
@@ -18,6 +18,7 @@ from sensorloop.query.operations import Column, reals, truth
 from sensorloop.query.reading import Timed, split
 from sensorloop.query.sources import ChannelReader, Source, last_of
 from sensorloop.query.syntax import Path, paths_in
+from sensorloop.query.vocabulary import INTERVAL
 
 
 class Values(NamedTuple):

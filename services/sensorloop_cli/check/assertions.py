@@ -91,7 +91,11 @@ class Assertion(Model):
     def _values(self, evidence: Evidence, formula: str, whole: bool = False) -> Iterator[Values]:
         expression = Expression(formula)
         view = evidence.as_happened(expression.names, self.delivered)
-        return expression.over(view, *(() if whole else self._window(evidence)))
+        start_ns, end_ns = (None, None) if whole else self._window(evidence)
+        if any(map(evidence.looks_back, expression.names)):
+            first_ns = evidence.drive.start_ns
+            start_ns = first_ns if start_ns is None else max(start_ns, first_ns)
+        return expression.over(view, start_ns, end_ns)
 
     def _curves(self, evidence: Evidence, formula: str) -> list[Curve]:
         bounds: dict[str, list[float]] = {}

@@ -8,6 +8,7 @@ from pathlib import Path
 from sensorloop.batch import PUBLISH, TIME, Batch
 from sensorloop.channel import Channel
 from sensorloop.errors import InvalidError
+from sensorloop.formats.osi_messages import COMPLETE, TRUTHS, type_named
 from sensorloop.query.fields import unknown
 from sensorloop.rec.recording import Recording
 from sensorloop.rec.writer import Writer
@@ -50,6 +51,16 @@ class Evidence:
                 f"the algorithm has not published {min(doubtful)}, and the recording's may be an "
                 "earlier build's; if that is meant, list it under reference"
             )
+
+    def looks_back(self, name: str) -> bool:
+        """Whether views have it from before the drive's start, which is for ground truth that
+        may name its host and what stands still only once.
+        """
+        if name in self.outputs or name not in self._recorded:
+            return False
+        channel = self.world.channels[self._recorded[name]]
+        kind = channel.schema and type_named(channel.schema.name)
+        return kind in TRUTHS and not COMPLETE.items() <= channel.metadata.items()
 
     def as_happened(self, names: Iterable[str], delivered: bool = False) -> Recording:
         """Outputs at the times at which they were published, and the drive without its faults.
@@ -94,7 +105,8 @@ class Evidence:
                 for name in sorted(names, key=lambda name: origins[name][0] is self.run):
                     recording, own_name = origins[name]
                     writer.declare([_renamed(recording, recording.channels[own_name], name)])
-                    for batches in self._read(recording, own_name, moved, start_ns, end_ns):
+                    first_ns = None if self.looks_back(name) else start_ns
+                    for batches in self._read(recording, own_name, moved, first_ns, end_ns):
                         writer.write(
                             [
                                 b._replace(channel=_renamed(recording, b.channel, name))
@@ -105,7 +117,7 @@ class Evidence:
         return self._views[key]
 
     def _read(
-        self, recording: Recording, name: str, moved: bool, start_ns: int, end_ns: int | None
+        self, recording: Recording, name: str, moved: bool, start_ns: int | None, end_ns: int | None
     ) -> Iterator[list[Batch]]:
         """With positions on the drive as their times."""
         shift = self.drive.axis.shifts.get(recording.channels[name].clock, 0)

@@ -61,7 +61,6 @@ class OsiScore(Bounded):
         source = evidence.channel(self.channel).source
         if len(truths := [source] if source in truths else truths) != 1:
             raise InvalidError(f"set truth to the channel of ground truth: {', '.join(truths)}")
-        # From its start, since a simulator may say only there what stands still.
         world = evidence.as_stamped(truths, evidence.drive.start_ns, None)
         first_ns = evidence.drive.start_ns if start_ns is None else start_ns
         found = evidence.as_stamped([self.channel], first_ns, end_ns, self.delivered)
