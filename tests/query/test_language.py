@@ -9,6 +9,7 @@ from sensorloop import Channel, Error, InvalidError, NotFoundError, layouts
 from sensorloop.query import Expression
 from tests.messages import bags
 from tests.query.recordings import DBC, MS, documents, frames, record, records, values
+from tests.test_examples import code_in
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +213,12 @@ def test_any_expression_has_values_or_a_clear_error(drive, texts):
         for times, found, known in chunks:
             assert (found.dtype in (bool, float), found.shape) == (True, times.shape)
             assert known.shape == times.shape
+
+
+def test_the_documented_expressions_name_the_channels_that_they_seem_to():
+    (block,) = code_in("docs/find.md", "text")
+    names = {name for line in block.splitlines() for name in Expression(line).names}
+    assert names == {"lidar", "truth", "gnss", "truth/radar", "traffic/command"}
 
 
 def test_the_terms_of_a_plot_are_the_numbers_that_are_compared():
