@@ -1,5 +1,6 @@
 """`status` and `channels`."""
 
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -91,6 +92,10 @@ def all_hosts(address: str | None, as_json: bool) -> None:
 def hosts(address: str | None, as_json: bool) -> None:
     with sensorloop.connect(address) as loop:
         own, *others = loop.hosts()
+        try:
+            loop.monitor.all_hosts()
+        except (InvalidError, UnavailableError) as error:
+            print(printable(str(error)), file=sys.stderr)
     fields = "problem", "round_trip_ns", "clock_offset_ns", "received_bytes", "breaks"
     places = {
         h.bus.host: f"{h.bus.address or loop.address.rpartition(':')[0]}:{h.bus.port}"

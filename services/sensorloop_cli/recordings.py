@@ -1,37 +1,42 @@
 """`info` and `verify`."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import sensorloop
-from sensorloop.errors import DamagedError, Error, NotFoundError, UnavailableError, file_errors
+from sensorloop.bus.gathering import at_hand
+from sensorloop.errors import DamagedError, NotFoundError, UnavailableError, file_errors
 from sensorloop.rec.describe import describe
 from sensorloop.rec.keys import load_key
 from sensorloop.rec.mapped import segment_paths
 from sensorloop.rec.parts import missing_text
 from sensorloop.rec.recording import Recording
-from sensorloop.rec.verify import Problem, verify
+from sensorloop.rec.verify import verify
 from sensorloop.services import default_data_folder, recording_folder
 from sensorloop_cli import recording_report
 from sensorloop_cli.output import print_json, printable, progress, size_text
 
 
-def find(rec: str, address: str | None, fresh: bool = False) -> Path:
+def find(rec: str, address: str | None, fresh: bool = False, incomplete: bool = False) -> Path:
     """A path as it stands; or else a name or path in the data folder of the bus, or the default.
 
     The parts of a recording of several hosts are gathered there, and with `fresh` all anew.
+    Unless `incomplete`, it raises when one is missing.
     """
     with file_errors(rec):
         if Path(rec).exists():
             return Path(rec)
         data = default_data_folder()
-        with suppress(UnavailableError, KeyError), sensorloop.connect(address) as loop:
-            data = Path(loop.services()["bus"].data_folder)
-            if whole := loop.recordings.gather(rec, fresh, _gathering):
+        with ExitStack() as stack:
+            loop = None
+            with suppress(UnavailableError, KeyError):
+                connected = stack.enter_context(sensorloop.connect(address))
+                loop, data = connected, Path(connected.services()["bus"].data_folder)
+            if loop and (whole := loop.recordings.gather(rec, fresh, incomplete, _gathering)):
                 return whole
-        for path in recording_folder(data, rec), data / rec:
+        for path in at_hand(data, rec, incomplete) or recording_folder(data, rec), data / rec:
             if path.exists():
                 return path
     raise NotFoundError(f"{rec}: no such file, and no such recording in {data}")
@@ -57,9 +62,6 @@ def info(path: Path, key_file: Path | None, as_json: bool) -> None:
 def check(path: Path, as_json: bool) -> None:
     with progress("verifying", size_of(path)) as advance:
         report = verify(path, advance)
-    with suppress(Error), Recording(path) as recording:
-        for host in recording.missing_parts:
-            report.problems.append(Problem(str(path), 0, 0, f"{path}: {missing_text([host])}"))
     if as_json:
         print_json({"ok": not report.problems} | asdict(report))
     elif not report.problems:

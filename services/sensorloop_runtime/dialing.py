@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sensorloop.bus import greeting
-from sensorloop.bus.access import Access
+from sensorloop.bus.access import Access, keepalive
 from sensorloop.bus.endpoint import rpc_errors
 from sensorloop.errors import Error
 from sensorloop.v1.bus_pb2 import Service
@@ -15,12 +15,6 @@ from sensorloop.v1.link_pb2_grpc import LinkServiceStub
 
 # How long a link may be silent before either side takes it for cut.
 SILENCE_SECONDS = 5.0
-_KEEPALIVE = (
-    ("grpc.keepalive_time_ms", 1000),
-    ("grpc.keepalive_timeout_ms", int(SILENCE_SECONDS * 1000) - 1000),
-    ("grpc.http2.ping_timeout_ms", int(SILENCE_SECONDS * 1000) - 1000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
 
 
 class ClockReading(NamedTuple):
@@ -63,7 +57,7 @@ async def dial(access: Access, bus: Service) -> AsyncIterator[tuple[Line, ClockR
     hint = "; do both use TLS, from one authority?" * bool(access.authorities or bus.server_name)
     access = replace(access, server_name=bus.server_name)
     # With its scheme, so that no address names another of gRPC's.
-    async with access.aio_channel(f"dns:///{target}", _KEEPALIVE) as channel:
+    async with access.aio_channel(f"dns:///{target}", keepalive(SILENCE_SECONDS)) as channel:
         line = Line(channel, access, bus)
         with rpc_errors(f"no bus answers at {target}{hint}"):
             reading = await line.greet()

@@ -22,7 +22,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 import sensorloop
-from sensorloop.bus.access import MESSAGE_OPTIONS
+from sensorloop.bus.access import MESSAGE_OPTIONS, keepalive
 from sensorloop.bus.endpoint import RETRY_SECONDS
 from sensorloop.errors import ConflictError, Error, UnavailableError
 from sensorloop.v1 import bus_pb2, bus_pb2_grpc, metrics_pb2, metrics_pb2_grpc
@@ -43,7 +43,7 @@ LEASE_SECONDS = 5
 _SERVER_OPTIONS = (
     *MESSAGE_OPTIONS,
     ("grpc.so_reuseport", 0),
-    # Other hosts ping each second, to find a link that has been cut.
+    # Clients and other hosts ping, to find a link that has been cut.
     ("grpc.http2.max_ping_strikes", 0),
 )
 
@@ -63,7 +63,8 @@ class Host:
         self._calls = StatusInterceptor(MAX_BUS_STREAMS if name == "bus" else MAX_STREAMS)
         self._server = grpc.aio.server(
             interceptors=[TokenInterceptor(settings.token.get_secret_value()), self._calls],
-            options=_SERVER_OPTIONS,
+            # On loopback no client vanishes unnoticed, and one that is suspended keeps its place.
+            options=_SERVER_OPTIONS + keepalive() * (not settings.listen.is_loopback),
             maximum_concurrent_rpcs=MAX_CALLS,
         )
         self._offered: list[str] = []

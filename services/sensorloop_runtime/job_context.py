@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from sensorloop.batch import Batch
+from sensorloop.bus.gathering import at_hand
 from sensorloop.bus.receiver import Receiver
 from sensorloop.digest import Digest
 from sensorloop.errors import UnavailableError, WaitError
@@ -87,7 +88,8 @@ class JobContext:
 
     def whole_recording(self, name: str) -> str:
         """For one that several hosts have recorded, where its parts have been brought."""
-        return str((self._settings.redis and self.loop.recordings.gather(name)) or name)
+        gathered = self.loop.recordings.gather(name) if self._settings.redis else None
+        return str(gathered or at_hand(self.data_folder, name) or name)
 
     def receive(self, receiver: Receiver) -> Iterator[list[Batch]]:
         """Gives batches until the job is stopped, and then those that the bus had by then."""

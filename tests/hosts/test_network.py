@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 import sensorloop
+from sensorloop.bus.access import CALL_SILENCE_SECONDS
 from tests.hosts.cluster import TOKEN
 from tests.hosts.network import SWITCH_ADDRESS, Network
 from tests.processes import COMMAND, eventually, program, started
@@ -39,14 +40,14 @@ for line in sys.stdin:
 
 
 class Host:
-    def __init__(self, network, name, folder, stack):
+    def __init__(self, network, name, folder, stack, called=None):
         network.add(name)
         self.data = folder / name
         settings = {
             "ADDRESS": "127.0.0.1:20051",
             "TOKEN": TOKEN,
             "REDIS": f"{SWITCH_ADDRESS}:20379",
-            "HOST_NAME": name,
+            "HOST_NAME": called or name,
         }
         variables = [f"SENSORLOOP_{key}={value}" for key, value in settings.items()]
         self._inside, self._stack = [*network.inside(name), "env", *variables], stack
@@ -177,6 +178,9 @@ def test_a_lost_host_stalls_nobody_and_takes_only_its_own_part(lan, tmp_path):
         ("a/cam", a.value("sent['a/cam']"))
     ]
     assert a.run("verify", "drive").returncode == 1
+    assert "b:20051 is missing; " in a.run("cut", "drive", "-o", tmp_path / "cut.rec").stderr
+    assert a.run("cut", "gathered/drive", "-o", tmp_path / "cut.rec").returncode == 0
+    assert "name the others" in a.run("record", "--name", "next", "--all-hosts").stderr
     assert (
         "b:20051 is missing"
         in a.run("recordings", "download", "drive", "-o", tmp_path / "x").stderr
@@ -192,3 +196,29 @@ def test_a_lost_host_stalls_nobody_and_takes_only_its_own_part(lan, tmp_path):
     assert info["channels"][1]["count"] >= max(durable, 1)
     assert info["crashed"]
     assert info["interruptions"]
+
+
+def test_a_client_and_a_service_that_lose_each_other_both_let_go(lan):
+    network, a, b = lan
+    b.do("far = loop.on('a'); held = far.publisher('held', encoding='raw'); s = far.subscribe('x')")
+    a.do("loop.recordings.start('big', 'y'); y = publisher('y')")
+    a.do("y.send_many([bytes(1 << 20)] * 200, range(200)); y.flush(); loop.recordings.stop('big')")
+    b.do(
+        "fetch = threading.Thread(target=far.recordings.download, "
+        f"args=('big', {str(b.data / 'copy')!r}, lambda _: stop.set() or time.sleep(0.1))); "
+        "fetch.start(); stop.wait()"
+    )
+    network.cut("b")
+    eventually(lambda: not b.value("fetch.is_alive()"), 2 * CALL_SILENCE_SECONDS, 0.2)
+    assert not (b.data / "copy").exists()
+    eventually(lambda: a.value("len(loop.channels().subscribers)") == 0)
+    eventually(lambda: a.value("[c.channel.name for c in loop.channels().channels]") == ["y"])
+
+
+def test_a_host_is_refused_a_name_that_another_has(lan, tmp_path):
+    network, a, _ = lan
+    with ExitStack() as stack:
+        twin = Host(network, "twin", tmp_path, stack, called="b")
+        result = twin.run("serve", "bus", "--listen", "0.0.0.0", "--port", 20051)
+    assert "10.77.0.3 is called b:20051 already" in result.stderr
+    assert a.value("loop.hosts()[1].breaks") == 0

@@ -2,8 +2,10 @@
 
 import pytest
 
-from sensorloop import Recording, Writer
+from sensorloop import NotFoundError, Recording, Writer
+from sensorloop.bus.gathering import at_hand
 from sensorloop.rec import parts
+from sensorloop.rec.verify import verify
 from tests.processes import failure, run
 
 SECOND, MS = 10**9, 10**6
@@ -61,3 +63,17 @@ def test_a_folder_says_which_part_it_lacks(tmp_path):
         assert next(part.samples()).time_ns == 10 * MS
     assert "incomplete: the part of the host a:1 is missing" in run("info", tmp_path).stdout
     assert "the part of the host a:1 is missing" in failure("verify", tmp_path)
+
+
+def test_without_services_a_name_stands_for_all_parts_or_is_refused(tmp_path):
+    own, gathered = tmp_path / "recordings/drive", tmp_path / "gathered/drive"
+    for folder in own, gathered:
+        folder.mkdir(parents=True)
+        write(folder, "a:1", 0, 0)
+    with pytest.raises(NotFoundError, match=r"b:1 is missing; .*recordings/drive has the rest"):
+        at_hand(tmp_path, "drive")
+    assert at_hand(tmp_path, "drive", incomplete=True) == own
+    assert "b:1 is missing" in verify(gathered).problems[0].message
+    write(gathered, "b:1", 0, 0)
+    assert at_hand(tmp_path, "drive") == gathered
+    assert not verify(gathered).problems

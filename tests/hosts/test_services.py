@@ -135,6 +135,23 @@ def test_parts_of_two_hosts_read_as_one_recording(pair, here, there, command, tm
     assert not [path for bus in pair for path in bus.data.glob("*/both")]
 
 
+def test_what_one_other_host_records_has_its_name_here_too(pair, here, there, command, tmp_path):
+    here.recordings.start("far-off", "near", hosts="b")
+    with here.publisher("near", encoding="raw") as publisher, there.subscribe("near") as samples:
+        publisher.send(b"x", 1)
+        take(samples, 1)
+    here.recordings.stop("far-off")
+    (draft := pair[0].data / "gathered/far-off/.of-a-killed-run").mkdir(parents=True)
+    assert command("info", "far-off")["samples"] == 1
+    draft.mkdir()
+    command("cut", "far-off", "-o", tmp_path / "cut.rec")
+    assert not draft.exists()
+    with sensorloop.Recording(tmp_path / "cut.rec") as copy:
+        assert copy.tags == {}
+    there.recordings.delete("far-off")
+    assert not [path for bus in pair for path in bus.data.glob("*/far-off")]
+
+
 def test_if_one_host_cannot_record_none_does(here, there):
     there.recordings.start("clash", "none")
     there.recordings.stop("clash")

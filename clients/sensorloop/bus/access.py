@@ -28,7 +28,20 @@ CHANNEL_OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 100),
     ("grpc.use_local_subchannel_pool", 1),
 )
+# How long a call between a client and a service may be silent before it counts as cut.
+CALL_SILENCE_SECONDS = 20
 _TOKEN = re.compile(r"[!-~]{16,1024}")
+
+
+def keepalive(silence_seconds: float = CALL_SILENCE_SECONDS) -> Options:
+    """Ends the calls of a connection whose other end has vanished, which TCP does not tell."""
+    silence_ms = round(silence_seconds * 1000)
+    return (
+        ("grpc.keepalive_time_ms", silence_ms // 5),
+        ("grpc.keepalive_timeout_ms", silence_ms - silence_ms // 5),
+        ("grpc.http2.ping_timeout_ms", silence_ms - silence_ms // 5),
+        ("grpc.http2.max_pings_without_data", 0),
+    )
 
 
 def checked_token(token: str) -> str:
@@ -65,7 +78,7 @@ class Access:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
     def channel(self, target: str) -> grpc.Channel:
-        channel: grpc.Channel = self._open(grpc, target)
+        channel: grpc.Channel = self._open(grpc, target, keepalive())
         return grpc.intercept_channel(channel, _Bearer(self.metadata)) if self.token else channel
 
     def aio_channel(self, target: str, options: Options = ()) -> "grpc.aio.Channel":
@@ -73,7 +86,7 @@ class Access:
         channel: grpc.aio.Channel = self._open(grpc.aio, target, options)
         return channel
 
-    def _open(self, api: Any, target: str, options: Options = ()) -> Any:
+    def _open(self, api: Any, target: str, options: Options) -> Any:
         if not self.authorities:
             return api.insecure_channel(target, (*CHANNEL_OPTIONS, *options))
         named = [("grpc.ssl_target_name_override", self.server_name)] * bool(self.server_name)

@@ -57,6 +57,8 @@ class Endpoint:
         self.address = address or os.environ.get(ADDRESS_VARIABLE) or f"localhost:{BUS_PORT}"
         self.host, _ = host_and_port(self.address, "the bus's address")
         self.unavailable = f"no bus answers at {self.address}; start one with `sensorloop up`"
+        self.whereabouts = ""
+        """For another host's: what follows the word that a service is not running."""
         self._shared_memory = shared_memory
         self.access = access
         self._channel = access.channel(self.address)
@@ -92,12 +94,12 @@ class Endpoint:
     @contextmanager
     def service(self, name: str) -> Iterator[grpc.Channel]:
         """A channel to another service, on which a failed call raises our errors."""
-        with self.dial(name) as channel, rpc_errors(not_running(name)):
+        with self.dial(name) as channel, rpc_errors(not_running(name) + self.whereabouts):
             yield channel
 
     def dial(self, name: str) -> grpc.Channel:
         if not (service := self.services().get(name)):
-            raise UnavailableError(not_running(name))
+            raise UnavailableError(not_running(name) + self.whereabouts)
         return self.access.channel(f"{self.host}:{service.port}")
 
     def publish(self) -> Link[pb.PublishResponse]:

@@ -1,18 +1,38 @@
 """Putting the parts of a recording together: their files in one folder, and their descriptions."""
 
+import fcntl
+import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sensorloop.bus.recordings import OwnRecordings
-from sensorloop.errors import Error, file_errors
+from sensorloop.errors import Error, NotFoundError, file_errors
 from sensorloop.rec import parts
 from sensorloop.rec.mapped import map_file, read_header, rec_files, segment_paths
+from sensorloop.rec.verify import parts_missing_in
+from sensorloop.services import gathered_folder, recording_folder
 from sensorloop.v1.recorder_pb2 import RecordingInfo
 
 _SUMS = ("size", "segments", "samples", "missed", "interruptions", "mark_count")
 _OF_ALL, _OF_ANY = ("closed", "sealed"), ("active", "crashed", "compressed", "encrypted")
+
+
+@contextmanager
+def gathering_in(folder: Path, identity: str) -> Iterator[None]:
+    """One program at a time. It starts without the drafts of one that was killed."""
+    with file_errors(folder):
+        # Another recording has had this name.
+        if not (label := folder / f"parts-{identity.encode().hex()}").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = label.open("a")
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for draft in list(folder.glob(".*")):
+            shutil.rmtree(draft, ignore_errors=True)
+        yield
 
 
 def copy_part(
@@ -33,10 +53,34 @@ def link_part(own: Path, host: str, folder: Path) -> bool:
 
 
 def is_copied(info: RecordingInfo, host: str, folder: Path) -> bool:
+    return info.sealed and sealed_copy(host, folder) == list(info.seals)
+
+
+def sealed_copy(host: str, folder: Path) -> list[str]:
+    """The seals of the copy of a host's part. Empty for one that was still being written."""
     with suppress(Error):
         headers = [read_header(path, map_file(path)) for path in _files_of(host, folder)]
-        return info.sealed and [h and h.seal.hex() for h in headers] == list(info.seals)
-    return False
+        seals = [header.seal.hex() for header in headers if header and any(header.seal)]
+        return seals if len(seals) == len(headers) else []
+    return []
+
+
+def refuse_without(hosts: Sequence[str], folder: Path) -> None:
+    """A name stands for the whole. Whoever can do with less says so, by naming the folder."""
+    if hosts:
+        raise NotFoundError(f"{parts.missing_text(hosts)}; {folder} has the rest")
+
+
+def at_hand(data_folder: Path, name: str, incomplete: bool = False) -> Path | None:
+    """For when no recorder answers: the parts as they were gathered, where this host has one."""
+    own, gathered = recording_folder(data_folder, name), gathered_folder(data_folder, name)
+    if "/" in name or not (missing := parts_missing_in(own)):
+        return None
+    if all(sealed_copy(host, gathered) for host in missing):
+        return gathered
+    if not incomplete:
+        refuse_without(missing, own)
+    return own
 
 
 def merged_infos(infos: Sequence[RecordingInfo], missing: Sequence[str]) -> RecordingInfo:

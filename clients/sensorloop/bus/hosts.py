@@ -31,13 +31,17 @@ def named(hosts: Sequence[HostStatus], name: str) -> HostStatus:
     raise NotFoundError(f"there is no host {name!r:.200}, only {names}{hint}")
 
 
+def away_text(host: HostStatus) -> str:
+    return f"the host {host.bus.host} is away: {host.problem}"
+
+
 def way_to(endpoint: Endpoint, name: str) -> tuple[str, Access] | None:
     """The address of a host that has shown that it has the token. None for the `endpoint`'s own."""
     hosts = endpoint.hosts()
     if (host := named(hosts, name)) is hosts[0]:
         return None
     if host.problem:
-        raise UnavailableError(f"the host {host.bus.host} is away: {host.problem}")
+        raise UnavailableError(away_text(host))
     address, token = greeting.address_of(host.bus), endpoint.access.token
     access = replace(endpoint.access, server_name=host.bus.server_name)
     # From here, that address may lead elsewhere than it does from the bus.
@@ -57,6 +61,7 @@ def reach(endpoint: Endpoint, name: str | None) -> Iterator[Endpoint]:
         return
     with closing(Endpoint(way[0], False, way[1])) as other:
         other.unavailable = f"the host {name} does not answer at {other.address}"
+        other.whereabouts = f" on the host {name}, or the link to that is cut"
         yield other
 
 

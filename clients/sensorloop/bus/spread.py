@@ -2,21 +2,20 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from sensorloop.bus import gathering
 from sensorloop.bus.endpoint import Endpoint
-from sensorloop.bus.gathering import copy_part, is_copied, link_part, merged_infos
-from sensorloop.bus.hosts import named, on_each, reach
+from sensorloop.bus.hosts import away_text, named, on_each, reach
 from sensorloop.bus.jobs import Jobs
 from sensorloop.bus.recordings import OwnRecordings
 from sensorloop.channel import as_patterns
 from sensorloop.drafts import drafted_folder
-from sensorloop.errors import Error, InvalidError, NotFoundError, UnavailableError, file_errors
+from sensorloop.errors import Error, InvalidError, LimitError, NotFoundError, UnavailableError
 from sensorloop.job import as_job
 from sensorloop.rec import parts
 from sensorloop.services import gathered_folder, recording_folder
@@ -34,6 +33,8 @@ class _Whole(NamedTuple):
     found: dict[str, pb.RecordingInfo]
     """By host, this one first."""
     missing: list[str]
+    bystanders: list[str]
+    """The hosts that have no recording of this name, and may have gathered it."""
 
 
 class Recordings(OwnRecordings):
@@ -60,13 +61,22 @@ class Recordings(OwnRecordings):
         names = [hosts] if isinstance(hosts, str) else [*hosts]
         known = self._endpoint.hosts() if names or all_hosts else []
         wanted = known if all_hosts else [named(known, host) for host in names]
+        if all_hosts and len(known) == 1:
+            # It raises without Redis, when there may be hosts that this one has never heard of.
+            self._endpoint.all_services()
+        for away in (host for host in wanted if host.problem):
+            hint = "; name the others to record without it" * all_hosts
+            raise UnavailableError(f"nothing is recorded, since {away_text(away)}{hint}")
         offsets = {host.bus.host: _sure_offset(host) for host in wanted}
+        identity, is_ring = secrets.token_hex(8), job.record.HasField("ring")
         if len(offsets) < 2:
             job.host = next(iter(offsets), "")
+            if job.host and job.host != known[0].bus.host and not is_ring:
+                # As a recording of one part, its name holds on this host too.
+                job.record.tags.update(parts.tags_for({job.host: 0}, job.host, identity))
             return self._jobs.create(job)
-        if job.record.HasField("ring"):
+        if is_ring:
             raise InvalidError("a ring records on one host")
-        identity = secrets.token_hex(8)
 
         def start(host: str) -> JobStatus:
             part = Job(name=name, record=job.record, host=host, local=True)
@@ -91,7 +101,7 @@ class Recordings(OwnRecordings):
     def describe(self, name: str) -> pb.RecordingInfo:
         if not (whole := self._whole(name)):
             return super().describe(name)
-        return merged_infos(list(whole.found.values()), whole.missing)
+        return gathering.merged_infos(list(whole.found.values()), whole.missing)
 
     def download(
         self,
@@ -104,18 +114,20 @@ class Recordings(OwnRecordings):
             return super().download(name, folder, progress)
         with drafted_folder(Path(folder)) as draft:
             for host in whole.found:
-                self._on(host, partial(copy_part, name, host, draft, progress))
+                self._on(host, partial(gathering.copy_part, name, host, draft, progress))
         return Path(folder)
 
     def gather(
         self,
         name: str,
         fresh: bool = False,
+        incomplete: bool = False,
         watch: Watcher = lambda *_: nullcontext(lambda _: None),
     ) -> Path | None:
         """Brings all parts into the data folder, for a program on the bus's host.
 
-        Unless `fresh`, a part that is there is not copied again. None if it has no parts.
+        Unless `fresh`, a part that is there is not copied again. Unless `incomplete`, it raises
+        when a part cannot be had. None if it has no parts.
         """
         if not (whole := self._whole(name)):
             return None
@@ -126,28 +138,26 @@ class Recordings(OwnRecordings):
             raise NotFoundError(
                 f"{name} is on other hosts; `sensorloop recordings download` gets it"
             )
-        with file_errors(folder):
-            # Another recording has had this name.
-            if not (label := folder / f"parts-{whole.identity.encode().hex()}").exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir(parents=True, exist_ok=True)
-                label.touch()
-        for host, info in whole.found.items():
-            if host == bus.host and link_part(recording_folder(data, name), host, folder):
-                continue
-            if fresh or not is_copied(info, host, folder):
-                with watch(host, info.size) as progress:
-                    self._on(host, partial(copy_part, name, host, folder, progress))
+        with gathering.gathering_in(folder, whole.identity):
+            for host, info in whole.found.items():
+                own = recording_folder(data, name)
+                if host == bus.host and gathering.link_part(own, host, folder):
+                    continue
+                if fresh or not gathering.is_copied(info, host, folder):
+                    self._check_room(host, info.size)
+                    with watch(host, info.size) as progress:
+                        self._on(host, partial(gathering.copy_part, name, host, folder, progress))
+            lacking = [host for host in whole.missing if not gathering.sealed_copy(host, folder)]
+        if not incomplete:
+            gathering.refuse_without(lacking, folder)
         return folder
 
     def delete(self, name: str) -> None:
         """Where a host is away, it deletes the other parts, and raises."""
         if not (whole := self._whole(name)):
             return super().delete(name)
+        self._each(whole.bystanders, lambda own: own.delete(name))
         self._all(whole, lambda own: own.delete(name))
-        with suppress(NotFoundError):
-            # For what was gathered on a host without a part.
-            super().delete(name)
         return None
 
     def place_mark(
@@ -191,10 +201,10 @@ class Recordings(OwnRecordings):
         own, *others = self._endpoint.hosts()
         if not own.bus.address:
             return None
-        here, _ = self._each([own.bus.host], lambda own: own.describe(name))
+        here, errors = self._each([own.bus.host], lambda own: own.describe(name))
         if here and not parts.offsets_in(here[own.bus.host].tags):
             return None
-        elsewhere, _ = self._each([h.bus.host for h in others], lambda own: own.describe(name))
+        elsewhere, more = self._each([h.bus.host for h in others], lambda own: own.describe(name))
         found = {h: info for h, info in (here | elsewhere).items() if parts.offsets_in(info.tags)}
         if not found:
             return None
@@ -203,11 +213,18 @@ class Recordings(OwnRecordings):
         found = {
             h: i for h, i in found.items() if i.tags.get(parts.ID_TAG) == identity and h in hosts
         }
-        return (
-            _Whole(identity, found, [host for host in hosts if host not in found])
-            if found
-            else None
-        )
+        missing = [host for host in hosts if host not in found]
+        bystanders = [h for h, error in (errors | more).items() if isinstance(error, NotFoundError)]
+        return _Whole(identity, found, missing, bystanders) if found else None
+
+    def _check_room(self, host: str, size: int) -> None:
+        """Or merely looking at a recording could end those that are being made."""
+        disk = self.status()
+        if size > (room := max(disk.free_bytes - disk.floor_bytes, 0)):
+            raise LimitError(
+                f"the part of the host {host} has {size:,} bytes, and the data folder room for "
+                f"{room:,}; `sensorloop recordings download` puts it elsewhere"
+            )
 
     def _on(self, host: str | None, call: Callable[[OwnRecordings], T]) -> T:
         with reach(self._endpoint, host) as endpoint:

@@ -11,6 +11,7 @@ from sensorloop.rec import annotations
 from sensorloop.rec.copied import AS_THE_SOURCES, Copy, Packing
 from sensorloop.rec.format import BlockFlag, Type
 from sensorloop.rec.mapped import as_path
+from sensorloop.rec.parts import is_own_tag
 from sensorloop.rec.recording import ChannelSummary, Recording
 from sensorloop.rec.segment import Segment
 from sensorloop.rec.selection import Selection, as_bound
@@ -177,7 +178,8 @@ def _copy_annotations(
     marked: set[tuple[str, int]] = set()
     attached: set[bytes] = set()
     for source in sources:
-        tags |= source.tags
+        # The copy is no part of a recording of several hosts, whatever it is made of.
+        tags |= {name: value for name, value in source.tags.items() if not is_own_tag(name)}
         clock, (start, end) = source.timeline, window
         for name, host_ns, time_ns, details in source.marks:
             if start <= time_ns < end and (name, host_ns) not in marked:

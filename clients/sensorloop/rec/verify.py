@@ -3,16 +3,19 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from sensorloop.errors import DamagedError
+from sensorloop.errors import DamagedError, Error
 from sensorloop.rec import format as rec
 from sensorloop.rec import index
 from sensorloop.rec.format import Block, Header, Neighbour, Type
 from sensorloop.rec.mapped import as_path, map_file, read_header, segment_paths
+from sensorloop.rec.parts import missing_text
+from sensorloop.rec.recording import Recording
 from sensorloop.rec.scan import Unsound, scan
 from sensorloop.rec.segment import Segment
 
@@ -67,7 +70,17 @@ def verify(
             unfinished[header.recording_id] = file
     for file in unfinished.values():
         missing(file, "is followed by a segment that is missing")
+    for host in parts_missing_in(as_path(path)):
+        report.problems.append(Problem(str(path), 0, 0, f"{path}: {missing_text([host])}"))
     return report
+
+
+def parts_missing_in(path: Path) -> list[str]:
+    """The hosts whose parts a folder lacks, as far as it can be read."""
+    if path.is_dir():
+        with suppress(Error), Recording(path) as recording:
+            return recording.missing_parts
+    return []
 
 
 class _FileCheck:

@@ -10,6 +10,7 @@ from sensorloop.v1 import bus_pb2 as pb
 from sensorloop.v1.link_pb2 import RelayRequest, RelayResponse
 from sensorloop_bus.hosts.inlet import Inlet
 from sensorloop_bus.hosts.packing import unpacked
+from sensorloop_runtime.config import LOOPBACK
 from sensorloop_runtime.dialing import ClockReading, Line, dial
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.25
 CLOCK_SECONDS, CLOCK_READINGS = 1.0, 16
-# One that Redis has not listed for this long, and that does not answer, is forgotten.
+# One that Redis has not listed for this long, and that does not answer, is no longer shown.
 FORGET_SECONDS = 3600.0
 
 
@@ -38,6 +39,11 @@ class Neighbour:
         self._readings: deque[ClockReading] = deque(maxlen=CLOCK_READINGS)
         self.task = asyncio.create_task(self._keep())
 
+    @property
+    def is_forgotten(self) -> bool:
+        """How far its streams had come is kept, or on its return they would count as lost."""
+        return self.unlisted_seconds >= FORGET_SECONDS
+
     def status(self) -> pb.HostStatus:
         round_trip_ns, offset_ns = min(self._readings, default=(0, 0))
         status = pb.HostStatus(bus=self.bus, clock_offset_ns=offset_ns, round_trip_ns=round_trip_ns)
@@ -51,13 +57,15 @@ class Neighbour:
         self.hosts.release_subscribers()
 
     async def _keep(self) -> None:
-        while self.unlisted_seconds < FORGET_SECONDS:
+        while True:
             try:
                 if self.unlisted_seconds:
                     raise UnavailableError("its lease in Redis has ended")
                 await self._link()
             except Error as error:
-                self._note(str(error))
+                is_confined = self.bus.address == LOOPBACK and not self.unlisted_seconds
+                hint = "; if it is on another machine, it has to set `listen`" * is_confined
+                self._note(f"{error}{hint}")
             except Exception as error:
                 log.exception("the link to the host %s has failed", self.bus.host)
                 self._note(f"{type(error).__name__}: {error}")

@@ -5,12 +5,9 @@ import itertools
 import logging
 import secrets
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-
-from google.protobuf.message import DecodeError
 
 from sensorloop.channel import matches
 from sensorloop.errors import ConflictError, Error, UnavailableError
@@ -20,6 +17,7 @@ from sensorloop_bus import wishes
 from sensorloop_bus.broker import Broker
 from sensorloop_bus.hosts.encodings import Encodings
 from sensorloop_bus.hosts.inlet import Inlet
+from sensorloop_bus.hosts.leases import listed_buses
 from sensorloop_bus.hosts.neighbour import Neighbour
 from sensorloop_bus.hosts.outlet import Outlet
 from sensorloop_bus.stream import Stream
@@ -145,7 +143,7 @@ class Neighbourhood:
 
     def serve(self, first: RelayRequest) -> Outlet:
         if before := self._outlets.get(first.host):
-            before.disconnect(UnavailableError("it has called again"))
+            before.disconnect(UnavailableError("it has called again, or another host has its name"))
         outlet = self._outlets[first.host] = Outlet(self, first)
         return outlet
 
@@ -163,7 +161,7 @@ class Neighbourhood:
     # For those who ask.
 
     def statuses(self) -> list[pb.HostStatus]:
-        return [neighbour.status() for _, neighbour in sorted(self._neighbours.items())]
+        return [n.status() for _, n in sorted(self._neighbours.items()) if not n.is_forgotten]
 
     def subscribers(self) -> list[pb.SubscriberStatus]:
         return [
@@ -219,24 +217,24 @@ class Neighbourhood:
 
     async def _look(self) -> None:
         while True:
-            with suppress(UnavailableError):
-                self._meet(await asyncio.to_thread(list, self._redis.read_all("service", "bus")))
+            try:
+                self._meet(await listed_buses(self._redis))
+            except UnavailableError:
+                # Nobody can say whose lease has ended.
+                self._meet(
+                    {name: n.bus for name, n in self._neighbours.items() if not n.is_forgotten}
+                )
             self._has_looked = True
             self.release_subscribers()
             await asyncio.sleep(LOOK_SECONDS)
 
-    def _meet(self, leases: list[bytes]) -> None:
-        listed = {}
-        for lease in leases:
-            with suppress(DecodeError):
-                bus = pb.Service.FromString(lease)
-                listed[bus.host] = bus
+    def _meet(self, listed: Mapping[str, pb.Service]) -> None:
         for name, neighbour in list(self._neighbours.items()):
             neighbour.bus = listed.get(name, neighbour.bus)
             away = name not in listed and not neighbour.inlet
             neighbour.unlisted_seconds = neighbour.unlisted_seconds + LOOK_SECONDS if away else 0
-            if neighbour.task.done():
-                del self._neighbours[name]
+            if neighbour.is_forgotten and len(self._neighbours) >= MAX_HOSTS:
+                self._neighbours.pop(name).task.cancel()
         for name in listed.keys() - self._neighbours.keys() - {self.name}:
             if len(self._neighbours) < MAX_HOSTS:
                 self._neighbours[name] = Neighbour(self, listed[name])

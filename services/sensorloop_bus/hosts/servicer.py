@@ -9,6 +9,7 @@ from sensorloop.errors import UnavailableError
 from sensorloop.v1 import link_pb2 as pb
 from sensorloop.v1 import link_pb2_grpc as rpc
 from sensorloop_bus.broker import Broker
+from sensorloop_bus.hosts.leases import refuse_namesake
 from sensorloop_bus.hosts.neighbourhood import Neighbourhood
 from sensorloop_bus.hosts.outlet import Outlet
 from sensorloop_runtime.host import Host
@@ -47,7 +48,8 @@ async def _feed(outlet: Outlet, requests: AsyncIterator[bytes]) -> None:
 
 
 async def join(host: Host, broker: Broker) -> None:
-    hosts = broker.hosts = Neighbourhood(broker, host.settings, required(host.redis))
+    await refuse_namesake(host.settings, redis := required(host.redis))
+    hosts = broker.hosts = Neighbourhood(broker, host.settings, redis)
     host.resources.push_async_callback(hosts.close)
     servicer = LinkServicer(host, hosts)
     host.offer(rpc.add_LinkServiceServicer_to_server, servicer, pb.DESCRIPTOR, raw=["Relay"])

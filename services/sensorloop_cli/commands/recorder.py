@@ -114,7 +114,7 @@ def info(rec: Rec, key_file: KeyFile = None, address: Address = None, json: Json
     """Describe a recording."""
     from sensorloop_cli import recordings
 
-    recordings.info(recordings.find(rec, address), key_file, json)
+    recordings.info(recordings.find(rec, address, incomplete=True), key_file, json)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def verify(rec: Rec, address: Address = None, json: Json = False) -> None:
     """Check every byte of a recording. Exits 1 if one is wrong or missing."""
     from sensorloop_cli import recordings
 
-    recordings.check(recordings.find(rec, address, fresh=True), json)
+    recordings.check(recordings.find(rec, address, fresh=True, incomplete=True), json)
 
 
 @app.command()
