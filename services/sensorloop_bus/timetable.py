@@ -37,6 +37,12 @@ class Timetable:
                 heapq.heappush(self._held, (leaves_ns, next(self._order), piece))
         self._run(now_ns)
 
+    def catch_up(self, now_ns: int) -> bool:
+        """Lets go what is due, ahead of its timer. Returns whether it holds more."""
+        if self._held and self._held[0][0] <= now_ns:
+            self._run(now_ns)
+        return bool(self._held)
+
     def flush(self) -> None:
         """Lets all go now."""
         self._run(max(self._floors.values(), default=0))

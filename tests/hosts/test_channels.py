@@ -150,6 +150,17 @@ def test_a_due_time_is_kept_and_stays_on_its_host(here, there):
     assert time.monotonic_ns() >= due_ns
 
 
+@pytest.mark.parametrize("step_ns", [1, 100_000])
+def test_samples_that_were_held_keep_their_order_across_channels(here, there, step_ns):
+    samples, due_ns = here.subscribe("held/*"), time.monotonic_ns() + 500_000_000
+    publishers = [there.publisher(f"held/{n}", encoding="raw") for n in range(4)]
+    for n in range(400):
+        publishers[n % 4].send(b"", n, due_ns=due_ns + n * step_ns)
+    for publisher in publishers:
+        publisher.close()
+    assert [s.time_ns for s in take(samples, 400)] == list(range(400))
+
+
 def test_lockstep_does_not_wait_for_another_host(here, there):
     samples, steps = here.subscribe("steps"), there.publisher("steps", encoding="raw")
     there.begin_lockstep()

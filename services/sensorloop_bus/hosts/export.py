@@ -47,6 +47,14 @@ class Export(Subscriber):
             count += 1
         self.finish(count)
 
+    def deliver(self, parcels: list[Parcel]) -> None:
+        super().deliver(parcels)
+        if self.catch_up(0):
+            self._outlet.holding.add(self)
+
+    def catch_up(self, now_ns: int) -> bool:
+        return self._timetable.catch_up(now_ns)
+
     def hurry(self) -> None:
         """Sends what is not due yet, which a successor to its name must not overtake."""
         self._timetable.flush()

@@ -43,6 +43,8 @@ class Outlet:
         self._exports: dict[int, Export] = {}
         # By name: exports whose publisher has gone, and whose last samples are not due yet.
         self._ending: dict[str, Export] = {}
+        self.holding: set[Export] = set()
+        """The exports that have samples which are not due yet."""
         self._queue: deque[Change | Cargo] = deque()
         self._ended_bytes = self._turn = 0
         self._wake, self._loop = asyncio.Event(), asyncio.get_running_loop()
@@ -215,12 +217,19 @@ class Outlet:
     def _enqueue(self, item: Change | Cargo) -> None:
         if self.cause:
             return
-        self._queue.append(item)
+        # A response has its changes first, so an end among one turn's batches would part them.
+        place = len(self._queue)
+        while isinstance(item, Cargo) and place and _is_end(self._queue[place - 1]):
+            place -= 1
+        self._queue.insert(place, item)
         if not self._waking:
             self._waking = True
             self._loop.call_soon(self._end_turn)
 
     def _end_turn(self) -> None:
+        # Each has a timer of its own, and what is due at the same time has to travel together.
+        now_ns = time.monotonic_ns()
+        self.holding = {export for export in self.holding if export.catch_up(now_ns)}
         self._waking = False
         self._turn += 1
         self._wake.set()
@@ -231,6 +240,10 @@ class Outlet:
             self._watchdog = self._loop.call_later(left + 0.01, self._watch)
         else:
             self.disconnect(UnavailableError(f"it has been silent for {SILENCE_SECONDS:g} s"))
+
+
+def _is_end(item: Change | Cargo) -> bool:
+    return isinstance(item, Change) and item.HasField("end")
 
 
 def _offer(stream: Stream) -> RelayResponse.Offer:
