@@ -43,7 +43,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     from rich.text import Text
 
     columns = [
-        Column(h.lstrip(">"), justify="right" if h.startswith(">") else "left", overflow="fold")
+        Column(
+            Text(printable(h.lstrip(">"))),
+            justify="right" if h.startswith(">") else "left",
+            overflow="fold",
+        )
         for h in headers
     ]
     made = Table(*columns, box=None, pad_edge=False)

@@ -9,3 +9,8 @@ def test_a_table_in_a_pipe_is_laid_out_as_rich_does_it(capsys):
     expected = [line.rstrip() for line in capsys.readouterr().out.splitlines()]
     print_table(headers, iter(rows))
     assert capsys.readouterr().out.splitlines() == expected
+
+
+def test_a_header_is_text_too(capsys):
+    Console().print(table(["a[/x]", ">[b]\x1b"], [(1, 2)]))
+    assert capsys.readouterr().out.split()[:2] == ["a[/x]", r"[b]\x1b"]

@@ -15,11 +15,11 @@ from sensorloop_cli.commands.options import (
     Detach,
     Force,
     Json,
+    KeyFile,
     Patterns,
     Rec,
     is_meant_itself,
 )
-from sensorloop_cli.commands.options import KeyFile as KeyFile
 
 app = typer.Typer()
 recordings_app = typer.Typer(
