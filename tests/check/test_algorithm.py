@@ -1,6 +1,6 @@
 import os
 import signal
-import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -126,9 +126,7 @@ def test_a_sensor_model_that_hangs_fails_its_case_and_not_the_next(check, tmp_pa
 def test_nothing_outlives_a_check_that_is_ended(write_case, tmp_path, monkeypatch, how):
     (scratch := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
-    child = (
-        f"os.spawnl(os.P_NOWAIT, {sys.executable!r}, 'python', '-c', 'import time; time.sleep(99)')"
-    )
+    child = "import subprocess; subprocess.Popen(['sleep', '99'], start_new_session=True)"
     case = write_case(before=child, each="open('began', 'w'); time.sleep(99)")
     with started(COMMAND, "check", case) as process:
         eventually((tmp_path / "began").exists)
@@ -138,6 +136,14 @@ def test_nothing_outlives_a_check_that_is_ended(write_case, tmp_path, monkeypatc
         assert len(family) == 4
         eventually(lambda: not any(_lives(member) for member in family))
     assert how == signal.SIGKILL or not list(scratch.iterdir())
+
+
+def test_one_that_leaves_its_process_group_is_ended_too(check):
+    (run,) = check(command="timeout 99 python algorithm.py", before="print(os.getpid())").runs
+    assert run.passed
+    with suppress(psutil.NoSuchProcess):
+        algorithm = psutil.Process(int(run.log))
+        eventually(lambda: not _lives(algorithm))
 
 
 def _lives(process):

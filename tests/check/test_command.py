@@ -71,6 +71,17 @@ def test_the_reports_agree_stand_alone_and_keep_text_as_text(write_case, drive, 
     assert "exists already" in failure("check", case, "-o", tmp_path / "out")
 
 
+def test_what_a_run_keeps_of_an_encrypted_drive_is_encrypted(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("SENSORLOOP_KEY", "07" * 32)
+    with sensorloop.Writer(tmp_path / "closed.rec", key=sensorloop.load_key()) as out:
+        out.channel("plate", encoding="raw").send(b"M-XY 1234", 0)
+    fields = {"recording": "closed.rec", "command": None, "record": "*"}
+    assert check(assertions={"count": "plate", "min": 1}, keep=tmp_path / "runs", **fields).passed
+    (kept,) = (tmp_path / "runs").rglob("*.rec")
+    assert b"M-XY" not in kept.read_bytes()
+    assert [bytes(s.payload) for s in sensorloop.Recording(kept).samples()] == [b"M-XY 1234"]
+
+
 @pytest.mark.slow
 def test_one_bad_case_fails_alone(write_case, tmp_path):
     (tmp_path / "bad.yaml").write_text("recording: [")

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,11 @@ from sensorloop.errors import InvalidError
 
 LOG_BYTES = 64 << 10
 GRACE_SECONDS = 2.0
-# It leads the group, and kills it once its standard input closes.
-_GUARD = "trap '' TERM ABRT; read _; kill -KILL 0"
+# It leads the group, and kills it once its standard input closes. What has left the group, as
+# `timeout` and daemons do, would join the next run, and is found by the mark in its environment.
+_GUARD = """trap '' TERM ABRT; read _
+kill -KILL $(grep -lsxzF "$0" /proc/[0-9]*/environ | cut -d/ -f3) 0"""
+_MARK = "SENSORLOOP_CHECK_RUN"
 # A log that is whole after a crash, a stack where it hangs, and sets in the same order each time.
 _PYTHON = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", "PYTHONHASHSEED": "0"}
 
@@ -27,12 +31,14 @@ class Algorithm:
         program = sys.executable if command[0] in ("python", "python3") else command[0]
         self._command, self._folder, self._log = [program, *command[1:]], folder, log
         self._environment = _PYTHON | dict(os.environ) | dict(environment)
+        self._environment[_MARK] = uuid.uuid4().hex
 
     def __enter__(self) -> Self:
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
+            ["/bin/sh", "-c", _GUARD, f"{_MARK}={self._environment[_MARK]}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             process_group=0,
         )
         try:
@@ -73,6 +79,9 @@ class Algorithm:
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._guard.pid, number)
+            if self.status() is None:
+                # In case it leads a group of its own.
+                os.killpg(self._process.pid, number)
         self.status(GRACE_SECONDS)
 
 

@@ -12,6 +12,7 @@ from sensorloop.batch import TIME
 from sensorloop.channel import Channel
 from sensorloop.errors import DamagedError, InvalidError
 from sensorloop.job import parse
+from sensorloop.rec.keys import load_key
 from sensorloop.rec.recording import Recording
 from sensorloop.v1.replay_pb2 import Fault, ReplayJob
 from sensorloop_cli.check.conductor import Conductor
@@ -39,6 +40,8 @@ class Drive(ABC):
     """Of each channel, on the bus."""
     inputs: Sequence[str] = ()
     """The patterns of what it obeys. Without any, the loop is open."""
+    key: bytes | None = None
+    """Of an encrypted one. What a run writes may hold its samples, and is encrypted too."""
     ending = ""
     """Why it has ended before its time, if it has."""
 
@@ -100,6 +103,8 @@ class RecordedDrive(Drive):
         self._recording = recording = Recording(path)
         if any(s.header and any(s.header.seal) and not s.closed for s in recording.segments):
             raise DamagedError(f"{path} was sealed, but its end is cut off or damaged")
+        if any(header.encrypted for header in recording.headers):
+            self.key = load_key()
         self.channels = selection.descriptions(recording, job)
         self.names = selection.published_names(job, recording.channels)
         self.axis = self._timeline = timeline = Timeline(recording, self.channels, job)

@@ -99,7 +99,8 @@ class Evidence:
         key = names, delivered, moved, start_ns, end_ns
         if key not in self._views:
             origins = {name: self._origin(name, delivered) for name in names}
-            with Writer(self._scratch / f"view-{len(self._views)}.rec", seal=False) as writer:
+            path = self._scratch / f"view-{len(self._views)}.rec"
+            with Writer(path, seal=False, key=self.drive.key) as writer:
                 writer.relate_clock("internal", 0, self.drive.offset_ns)
                 # The drive first: at one instant, an answer comes after its cause.
                 for name in sorted(names, key=lambda name: origins[name][0] is self.run):

@@ -119,7 +119,7 @@ class Runner:
         zero_ns = drive.start_ns + drive.offset_ns
         conductor = Conductor(loop, drive.names, zero_ns, watch.during_step)
         path = self._folder / "run.rec"
-        with closing(RunLog(path, drive.offsets, self._keeps)) as log, closing(conductor):
+        with closing(RunLog(path, drive, self._keeps)) as log, closing(conductor):
             conductor.listeners.append(log.hear)
             try:
                 watch.await_start()

@@ -1,7 +1,7 @@
 """The recording of one run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sensorloop.batch import OFFSET, SEQUENCE, SIZE, TIME, Batch
@@ -9,22 +9,21 @@ from sensorloop.channel import Channel
 from sensorloop.digest import Digest
 from sensorloop.rec.writer import Writer
 from sensorloop.sender import cost
+from sensorloop_cli.check.drive import Drive
 
 WRITE_BYTES = 256 << 10
 
 
 class RunLog:
-    def __init__(
-        self, path: Path, offsets: Mapping[str, int], keeps: Callable[[str, bool], bool]
-    ) -> None:
-        """`offsets` are the drive's clocks'. `keeps` gets a name, and whether it is the drive's."""
+    def __init__(self, path: Path, drive: Drive, keeps: Callable[[str, bool], bool]) -> None:
+        """`keeps` gets a name, and whether it is the drive's."""
         self.digests: defaultdict[str, Digest] = defaultdict(Digest)
         """Of every output, kept or not."""
-        self.writer = Writer(path)
+        self.writer = Writer(path, key=drive.key)
         self._keeps = keeps
         self._waiting: list[Batch] = []
         self._bytes = 0
-        for clock, offset_ns in offsets.items():
+        for clock, offset_ns in drive.offsets.items():
             self.writer.relate_clock(clock, 0, offset_ns)
 
     def hear(self, batch: Batch, of_drive: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Force, Json
+from sensorloop_cli.commands.options import Force, Json, KeyFile
 
 app = typer.Typer()
 
@@ -30,6 +30,7 @@ def check(
         Path | None,
         Option("--output", "-o", metavar="DIR", help="For the reports, and each run's recording."),
     ] = None,
+    key_file: KeyFile = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
