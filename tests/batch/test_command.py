@@ -23,7 +23,7 @@ from tests.batch.conftest import batch, drive, write
 from tests.processes import COMMAND, PATIENCE, eventually, failure, run, started
 
 FUNCTIONS = """
-    import os, signal, time
+    import os, re, signal, subprocess, time
     from pathlib import Path
 
     def work(path, out):
@@ -33,6 +33,9 @@ FUNCTIONS = """
             print(path.stem, os.getpid(), file=started)
         if path.stem.startswith("poison"):
             os.kill(os.getpid(), signal.SIGKILL)
+        if path.stem == "hog":
+            Path("child").write_text(str(subprocess.Popen(["sleep", "100"]).pid))
+            re.match("(a+)+$", "a" * 40 + "b")
         while path.stem.startswith("held") and not Path("go").exists():
             time.sleep(0.01)
         (out / "half.txt").write_text("whole")
@@ -171,14 +174,17 @@ def test_a_case_is_checked_on_each_recording_and_again_for_another_build():
 
 @pytest.mark.slow
 def test_files_that_kill_their_workers_or_hang_fail_alone():
-    inputs("poison1", "poison2", "held", *"abcdef", options="timeout_s: 3")
+    inputs("poison1", "poison2", "held", "hog", *"abcdef", options="timeout_s: 3")
     killed = {"work": "it killed its worker, which may have run out of memory"}
     assert failures(rows := batch("in", "--workers", 2)) == {
         "poison1.rec": killed,
         "poison2.rec": killed,
         "held.rec": {"work": "it took over 3 s"},
+        "hog.rec": {"work": "it took over 3 s"},
     }
-    assert len(rows) == 9
+    assert len(rows) == 10
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int(Path("child").read_text())).status() == "zombie"
     assert len(begun("held")) == 1
     assert [path.read_text() for path in Path("out").rglob("half.txt")] == ["whole"] * 6
 

@@ -85,6 +85,25 @@ def test_a_step_is_done_again_when_what_it_rests_on_has_changed(done, change, ag
     assert (calls, row.resumed, row.failures) == (again, 2 - len(again), {})
 
 
+def test_a_step_is_done_again_with_the_new_code_of_what_its_file_imports():
+    drive("a.rec")
+    Path("rules").mkdir()
+    write("mine.py", "def rate(path, out):\n    from rules import brake\n    return brake.LIMIT")
+    write("rules/brake.py", "from .numbers import LIMIT")
+    write("unused.py", "")
+    for limit in 1, 22:
+        write("rules/numbers.py", f"LIMIT = {limit}")
+        assert perform("[function: mine.py:rate]")[0].values == {"rate": {"": limit}}
+    write("unused.py", "pass")
+    assert perform("[function: mine.py:rate]")[0].resumed == 1
+
+
+def test_whatever_a_function_raises_fails_its_input_alone():
+    drive("a.rec")
+    write("mine.py", "import pytest\ndef judge(path, out):\n    pytest.fail('no good')")
+    assert perform("[function: mine.py:judge]")[0].failures["judge"].startswith("Failed: no good")
+
+
 def test_a_changed_option_redoes_its_step_alone_and_force_redoes_all(done):
     row, calls = perform(STEPS.replace("depends", "arguments: {factor: 2}, depends"))
     assert (calls, row.values["size"]["bytes"]) == (["size"], 2 * done.values["size"]["bytes"])
@@ -182,6 +201,13 @@ def test_the_docs_name_every_step_and_option():
     text = (Path(__file__).parents[2] / "docs/batch.md").read_text()
     words = set(re.findall(r"`([\w ]+)`", text))
     assert {*KINDS, *(name for step in KINDS.values() for name in step.model_fields)} <= words
+
+
+def test_the_parts_of_several_hosts_are_one_input():
+    drive("in/a.rec"), drive("in/monday/a_1@000000.rec"), drive("in/monday/b_1@000000.rec")
+    out = Path("out").absolute()
+    assert [*inputs_of(["in"], out, [])] == ["a.rec", "monday"]
+    assert [*inputs_of(["in/monday"], out, [])] == ["monday"]
 
 
 def test_inputs_are_found_and_get_distinct_names():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import Field, JsonValue
 
 from sensorloop.errors import Error
+from sensorloop_cli.batch.sources import with_imports
 from sensorloop_cli.batch.step import File, Outcome, Step, Work
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Check(Step):
         words = {word for point in file.grid for word in _words(dict(file.case(point)))}
         names = words | {word.partition(":")[0] for word in words}
         names |= {word.partition("=")[2] for word in words}
-        return sorted(filter(os.path.isfile, (self.case.parent / name for name in names)))
+        return with_imports(filter(os.path.isfile, (self.case.parent / name for name in names)))
 
     def run(self, work: Work) -> Outcome:
         from sensorloop_cli.check import cases, command, junit, report

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -126,7 +127,8 @@ def dask_teardown(_worker: object) -> None:
     assert KEEPER.stack
     KEEPER.stack.close()
     sys.stdout.flush()
-    os._exit(0)
+    # With the programs that the step has started.
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 @contextmanager

@@ -1,15 +1,15 @@
 """The step that calls the user's own function."""
 
-import importlib
+import importlib.util
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, JsonValue, field_validator
 
 from sensorloop.errors import InvalidError
+from sensorloop_cli.batch.sources import with_imports
 from sensorloop_cli.batch.step import Outcome, Step, Work, existing
 from sensorloop_runtime import user_code
 
@@ -37,9 +37,9 @@ class Function(Step):
         """Nothing is imported here: what it needs may be on the workers alone."""
         place = self.call.rpartition(":")[0]
         if place.endswith(".py"):
-            return [Path(place)]
-        spec = PathFinder.find_spec(place.partition(".")[0])
-        if not (spec and spec.origin):
+            return with_imports([Path(place)])
+        spec = importlib.util.find_spec(place.partition(".")[0])
+        if not (spec and spec.has_location and spec.origin):
             return ()
         origin = Path(spec.origin)
         return sorted(origin.parent.rglob("*.py")) if origin.stem == "__init__" else [origin]
@@ -47,7 +47,7 @@ class Function(Step):
     def run(self, work: Work) -> Outcome:
         place, _, name = self.call.rpartition(":")
         if place.endswith(".py"):
-            function = _loaded(self.call, Path(place).read_bytes())
+            function = _loaded(self.call, work.definition)
         else:
             function = getattr(importlib.import_module(place), name)
         try:
@@ -61,8 +61,8 @@ class Function(Step):
 
 
 @lru_cache(maxsize=16)
-def _loaded(call: str, _content: bytes) -> Callable[..., Any]:
-    """Once for each worker and content, since loading a model can take long."""
+def _loaded(call: str, _definition: str) -> Callable[..., Any]:
+    """Once for each worker and definition, since loading a model can take long."""
     return user_code.load(call, Path(), "function")
 
 

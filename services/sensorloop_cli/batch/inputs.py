@@ -10,6 +10,7 @@ from pathlib import Path
 from sensorloop.errors import Error, InvalidError, NotFoundError
 from sensorloop.formats.names import distinct
 from sensorloop.rec.mapped import numbered_segments, rec_files
+from sensorloop.rec.parts import is_part_file
 
 MAX_NAME_BYTES = 200
 
@@ -47,7 +48,11 @@ def _paths(word: str, out: Path) -> Iterator[Path]:
 def _recordings_in(folder: Path) -> list[Path]:
     """Those of a folder that is a collection of them, and not one recording's segments."""
     with suppress(Error):
-        if folder.is_dir() and not numbered_segments(folder):
-            within = (p for p in sorted(folder.iterdir()) if p.is_dir() and numbered_segments(p))
+        if folder.is_dir() and not _is_recording(folder):
+            within = (p for p in sorted(folder.iterdir()) if p.is_dir() and _is_recording(p))
             return list(dict.fromkeys([*rec_files(folder), *within]))
     return []
+
+
+def _is_recording(folder: Path) -> bool:
+    return bool(numbered_segments(folder)) or any(map(is_part_file, rec_files(folder)))

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from sensorloop_cli.batch.sources import with_imports
 from sensorloop_cli.batch.step import File, Outcome, Step, Work
 
 _SCORES = ("precision", "recall", "position_rmse")
@@ -24,7 +25,7 @@ class _WithRig(Step):
         if not self.rig:
             return ()
         models = (sensor.model.rpartition(":")[0] for sensor in sensors_of(read_rig(self.rig)))
-        return [self.rig.parent / f"{model.removesuffix('.py')}.py" for model in models if model]
+        return with_imports(self.rig.parent / f"{m.removesuffix('.py')}.py" for m in models if m)
 
 
 class Sense(_WithRig):

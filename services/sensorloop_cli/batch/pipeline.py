@@ -34,6 +34,8 @@ class Stage(NamedTuple):
     step: Step
     definition: str
     """A digest of all that it does to any input: its options, its files, and our version."""
+    files: dict[str, str]
+    """The identity of each."""
 
 
 def read_pipeline(path: Path) -> list[Stage]:
@@ -76,10 +78,9 @@ def _stage(step: Step, name: str, earlier: list[str]) -> Stage:
         if wanted not in earlier:
             raise InvalidError(f"no earlier step is called {wanted!r:.100}: {', '.join(earlier)}")
     options = step.model_dump(mode="json", exclude={"name", "timeout_s"})
-    files = [identity_of(file) for file in (*_files(step), *step.prepare())]
-    return Stage(
-        name, step, digest(json.dumps([sensorloop.__version__, step.kind, options]), files)
-    )
+    files = {str(file): identity_of(file) for file in (*_files(step), *step.prepare())}
+    definition = digest(json.dumps([sensorloop.__version__, step.kind, options]), files)
+    return Stage(name, step, definition, files)
 
 
 def _files(step: Step) -> Iterator[Path]:

@@ -34,6 +34,8 @@ class Work(NamedTuple):
     """What to call a file in it."""
     products: Mapping[str, Path]
     """Of the source and of earlier steps, by name."""
+    definition: str
+    """Changes with the step's options and files."""
 
     def file(self, ending: str) -> Path:
         return self.out / f"{self.stem}.{ending}"

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -15,8 +14,10 @@ from typing import Any, NamedTuple
 from sensorloop.errors import Error, NotFoundError, WaitError, file_errors
 from sensorloop_cli.batch.pipeline import Stage
 from sensorloop_cli.batch.shelf import Receipt, Shelf, listing
+from sensorloop_cli.batch.sources import forget_changed
 from sensorloop_cli.batch.stamps import digest, stamp_of
 from sensorloop_cli.batch.step import SOURCE, Work
+from sensorloop_cli.batch.watchdog import limited
 
 LOCK = ".lock"
 """In the folder of results. It holds the id of the run that has locked it."""
@@ -115,8 +116,12 @@ class Task(NamedTuple):
 
         started, home = time.monotonic(), self.shelf.folder / stage.name
         with self.shelf.draft() as draft, self._blamed(draft, home):
-            with self._limited(stage.step.timeout_s):
-                outcome = stage.step.run(Work(path, draft, Path(self.name).stem, products))
+            forget_changed(stage.files)
+            work = Work(path, draft, Path(self.name).stem, products, stage.definition)
+            # The next worker to try finds the note.
+            note = f"{self.run} it took over {stage.step.timeout_s or 0:g} s"
+            with limited(stage.step.timeout_s, self.shelf.folder / _TIMED_OUT, note):
+                outcome = stage.step.run(work)
             if outcome.report is not None:
                 (draft / "report.json").write_text(json.dumps(plain(outcome.report), indent=2))
             receipt = Receipt(
@@ -139,29 +144,10 @@ class Task(NamedTuple):
             yield
         except Error as error:
             raise Error(str(error).replace(str(draft), str(home))) from None
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             with suppress(OSError):
                 (self.shelf.folder / TRACEBACK).write_text(traceback.format_exc(), errors="replace")
             raise Error(f"{type(error).__name__}: {error} (see {TRACEBACK})") from None
-
-    @contextmanager
-    def _limited(self, seconds: float | None) -> Iterator[None]:
-        """A thread cannot be stopped, so the worker ends. The next one to try finds the note."""
-
-        def end() -> None:
-            with suppress(OSError):
-                note = f"{self.run} it took over {seconds:g} s"
-                (self.shelf.folder / _TIMED_OUT).write_text(note)
-            os._exit(1)
-
-        if seconds is None:
-            yield
-            return
-        (timer := threading.Timer(seconds, end)).start()
-        try:
-            yield
-        finally:
-            timer.cancel()
 
 
 def _enter(row: Row, name: str, receipt: Receipt, run: str) -> None:

@@ -15,7 +15,7 @@ app = typer.Typer()
 def batch(
     pipeline: Annotated[Path, Argument(metavar="PIPELINE.yaml", help="The steps.")],
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Files, folders, or patterns like '**/*.bag'.")
+        list[str], Argument(metavar="INPUT", help="Files, folders, or patterns like '**/*.bag'.")
     ],
     out: Annotated[Path, Option("--output", "-o", metavar="DIR", help="For all results.")],
     workers: Annotated[
