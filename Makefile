@@ -66,16 +66,8 @@ check-dashboards: $(INSTALLED)
 	diff -r build/dashboards deploy/grafana/dashboards
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks bus
-	$(BIN)/python -m benchmarks encoder
-	$(BIN)/python -m benchmarks formats
-	$(BIN)/python -m benchmarks osi
-	$(BIN)/python -m benchmarks preprocess
-	$(BIN)/python -m benchmarks recorder
-	$(BIN)/python -m benchmarks replay
-	$(BIN)/python -m benchmarks recovery
-	$(BIN)/python -m benchmarks bridges
-	$(BIN)/python -m benchmarks scale
+	set -e; for cases in benchmarks/*/cases.py; do \
+		$(BIN)/python -m benchmarks $$(basename $$(dirname $$cases)); done
 
 # make soak LENGTH=72h OPTIONS='--size 1920x1080 --fps 30'
 soak: $(INSTALLED)
