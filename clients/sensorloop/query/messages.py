@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from google.protobuf.message_factory import GetMessageClass
 
 from sensorloop.batch import Batch, Ints
 from sensorloop.messages.ros_types import ANY_COUNT, NUMBERS, RosType
@@ -85,7 +86,7 @@ class _Map(Field):
     def _member(self, name: str) -> Field:
         field = self._field
         default = (
-            field.message_type._concrete_class() if field.message_type else field.default_value
+            GetMessageClass(field.message_type)() if field.message_type else field.default_value
         )
         known = np.array([name in each for each in self._maps], bool)
         values = [each.get(name, default) for each in self._maps]
