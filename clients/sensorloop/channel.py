@@ -358,6 +358,10 @@ def _expression(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns)) or "(?!)")
 
 
+def has_wildcard(pattern: str) -> bool:
+    return not set(pattern).isdisjoint("*?[")
+
+
 def as_patterns(patterns: Iterable[str | Iterable[str]]) -> list[str]:
     """Patterns given one by one or in lists; none at all stands for every channel."""
     flat = [p for item in patterns for p in (item if _is_several(item) else [item])]
@@ -379,7 +383,7 @@ def _is_name_like(text: object) -> bool:
 
 def checked_name(name: str) -> str:
     """`name`, if it can be a channel's name or a part of one. A pattern cannot."""
-    if not _is_name_like(name) or set(name) & set("*?["):
+    if not _is_name_like(name) or has_wildcard(name):
         raise InvalidError(
             f"{name!r:.300} is no channel name: it needs 1 to {MAX_NAME_LENGTH} printable "
             "characters, none of them * ? or ["

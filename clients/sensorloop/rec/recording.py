@@ -13,7 +13,7 @@ from weakref import ref
 import numpy as np
 
 from sensorloop.batch import FLAGS, MISSED, Batch
-from sensorloop.channel import Channel, as_patterns, matches
+from sensorloop.channel import Channel, as_patterns, has_wildcard, matches
 from sensorloop.encodings import VIDEO
 from sensorloop.errors import InvalidError, NotFoundError
 from sensorloop.join import Joined, Joiner
@@ -263,9 +263,7 @@ class Recording:
         clock: str | None = None,
     ) -> Selection:
         """What `groups` reads. The bounds are on `clock`, if one is named."""
-        wanted, segments = as_patterns(patterns), self._open_segments()
-        described = {id(c): c for segment in segments for c in segment.channels.values()}
-        channels = [channel for channel in described.values() if matches(channel.name, wanted)]
+        segments, channels = self._open_segments(), self._matching(as_patterns(patterns))
         clocks = [name for name in self.offsets if any(c.clock == name for c in channels)]
         shifts = {name: self.offsets[name] - self.offsets[clock or clocks[0]] for name in clocks}
         if any(abs(shift) > LATEST_NS for shift in shifts.values()):
@@ -287,6 +285,22 @@ class Recording:
         if not self.segments:
             raise InvalidError(f"{self.path} is closed")
         return self.segments
+
+    @cached_property
+    def _descriptions(self) -> dict[str, list[tuple[int, Channel]]]:
+        """Each channel's, numbered in the order in which the recording has them."""
+        found: dict[str, list[tuple[int, Channel]]] = {}
+        distinct = {id(c): c for segment in self.segments for c in segment.channels.values()}
+        for number, channel in enumerate(distinct.values()):
+            found.setdefault(channel.name, []).append((number, channel))
+        return found
+
+    def _matching(self, patterns: list[str]) -> list[Channel]:
+        """A plain name is looked up, so that reading every channel in turn is not quadratic."""
+        known, names = self._descriptions, set(patterns)
+        if wild := list(filter(has_wildcard, patterns)):
+            names.update(name for name in known if matches(name, wild))
+        return [channel for _, channel in sorted(e for name in names for e in known.get(name, ()))]
 
     def _add(self, segment: Segment, key: bytes | None) -> None:
         if header := segment.header:

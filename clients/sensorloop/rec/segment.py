@@ -4,11 +4,11 @@ import mmap
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
 from struct import error as StructError
 from typing import Any, TypeVar
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -38,10 +38,14 @@ MALFORMED = (ValueError, LookupError, StructError, DecodeError, LimitError)
 # Stands for the index block that the last blocks of an unclosed file do not have yet.
 TAIL = 0
 
+# Every segment repeats the descriptions.
+_parsed: WeakValueDictionary[bytes, Channel] = WeakValueDictionary()
 
-@lru_cache(maxsize=256)
+
 def parse_channel(body: bytes) -> Channel:
-    return Channel.from_proto(channel_pb2.Channel.FromString(body))
+    if not (channel := _parsed.get(body)):
+        channel = _parsed[body] = Channel.from_proto(channel_pb2.Channel.FromString(body))
+    return channel
 
 
 def parse_clock(block: Block) -> tuple[str, int]:
@@ -95,6 +99,14 @@ class Segment:
     @property
     def sealed(self) -> bool:
         return self.closed and bool(self.header and any(self.header.seal))
+
+    @cached_property
+    def numbers(self) -> dict[str, list[int]]:
+        """The keys of `channels`, by name."""
+        found: dict[str, list[int]] = {}
+        for number, channel in self.channels.items():
+            found.setdefault(channel.name, []).append(number)
+        return found
 
     def select(self, entries: Entries, wanted: Filter) -> Entries:
         """The entries that are `wanted`, and no repeats."""

@@ -150,10 +150,10 @@ def _overlapping(segment: Segment, spans: Mapping[Channel, Span], kind: Type) ->
     size = min(max(segment.channels, default=0) + 1, NO_CHANNEL)
     chosen = np.zeros(size + 1, bool)
     firsts, lasts = np.zeros((2, size + 1), np.int64)
-    names = {channel.name for channel in spans}
-    for number, channel in segment.channels.items():
-        if channel.name in names and number < size and (span := spans.get(channel)):
-            chosen[number], firsts[number], lasts[number] = True, span.first, span.last
+    for name in segment.numbers.keys() & {channel.name for channel in spans}:
+        for number in segment.numbers[name]:
+            if number < size and (span := spans.get(segment.channels[number])):
+                chosen[number], firsts[number], lasts[number] = True, span.first, span.last
 
     def wanted(entries: Entries) -> Mask:
         numbers = np.minimum(entries["channel"], size)
