@@ -166,6 +166,21 @@ def test_our_own_channels_leave_in_the_types_that_viewers_display(tmp_path, impo
     assert len(messages_in(tmp_path / "b.mcap")) == 5
 
 
+def test_each_record_is_shown_at_its_samples_time(tmp_path):
+    records = np.array([(1, 0.5), (2, np.nan), (3, -1)], [("n", "i4"), ("x", "f8")])
+    with sensorloop.Writer(tmp_path / "a.rec") as out:
+        payloads = [records[:2].tobytes(), b"", records[2:].tobytes()]
+        out.channel("a", encoding="struct", dtype=records.dtype).send_many(payloads, [10, 20, 30])
+    sensorloop.export(tmp_path / "a.rec", tmp_path / "a.mcap")
+    with (tmp_path / "a.mcap").open("rb") as file:
+        found = [m for _, _, m in make_reader(file).iter_messages(["a/view"])]
+    assert [(m.log_time, json.loads(m.data)) for m in found] == [
+        (10, {"n": 1, "x": 0.5}),
+        (10, {"n": 2, "x": None}),
+        (30, {"n": 3, "x": -1}),
+    ]
+
+
 def test_odd_topics_stay_apart_and_get_their_names_back(tmp_path, imported):
     topics = [("a#1", "json"), ("", "json"), ("b*", "json"), ("b?", "json")]
     with (source := tmp_path / "a.mcap").open("wb") as file:

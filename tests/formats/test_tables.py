@@ -167,10 +167,36 @@ def test_csv_keeps_text_as_text_and_columns_that_come_late(tmp_path, imported):
         ["1", "'@SUM(A1)", "-1", ""],
         ["2", "'007", "-2", ""],
     ]
-    assert (found[3][1], found[5][2:]) == (texts[3], ["", "[1, 2]"])
+    assert (found[3][1], found[5][2:]) == (texts[3], ["", "[1,2]"])
     assert (tmp_path / "out" / "a-car_imu.csv").read_text().split()[1] == "7,0.1,0.0,,1.0,2.0,3.0"
     again, _ = imported(tmp_path / "out" / "a-log.csv")
     assert [s.values()["text"] for s in again.samples()][:3] == texts[:3]
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+def test_csv_gives_every_number_back(tmp_path, order):
+    kinds = "f4", "f8", "i1", "i8", "u8"
+    dtype = np.dtype([(kind, kind) for kind in kinds]).newbyteorder(order)
+    records = np.frombuffer(np.random.default_rng(0).bytes(500 * dtype.itemsize), dtype).copy()
+    records["f4"][:3] = records["f8"][:3] = np.inf, -np.inf, np.nan
+    with sensorloop.Writer(tmp_path / "a.rec") as out:
+        out.channel("a", encoding="struct", dtype=dtype, byte_order=order).send(records, 0)
+    sensorloop.export(tmp_path / "a.rec", tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(newline="") as file:
+        found = list(csv.DictReader(file))
+    for kind in kinds:
+        column = np.array([np.dtype(kind).type(row[kind] or "nan") for row in found])
+        assert np.array_equal(column, records[kind], equal_nan=True)
+
+
+def test_csv_holds_lists_with_anything_in_them(tmp_path):
+    lists = [[2**70], ["\ud800"], [{"é": 0.1}]]
+    with sensorloop.Writer(tmp_path / "a.rec") as out:
+        payloads = [json.dumps({"list": each}).encode() for each in [*lists, [float("nan")]]]
+        out.channel("a", encoding="json").send_many(payloads, range(4))
+    sensorloop.export(tmp_path / "a.rec", tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(newline="") as file:
+        assert [json.loads(row["list"]) for row in csv.DictReader(file)] == [*lists, [None]]
 
 
 def test_numpy_tables_in_each_shape(tmp_path, imported):

@@ -2,36 +2,58 @@
 
 import json
 import math
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 from foxglove.messages import LocationFix
+from numpy.typing import NDArray
 
+from sensorloop.batch import SIZE, Batch, Ints
 from sensorloop.channel import Channel, Schema
 from sensorloop.display.topic import Display, Shown, Topic, foxglove_topic, stamp
-from sensorloop.messages.plain import plain
+from sensorloop.messages.plain import json_of
 from sensorloop.messages.signals import Database
 from sensorloop.sample import Sample
 
 _JSON_TYPES = {"b": "boolean", "i": "integer", "u": "integer", "f": "number"}
 
 
-class Records(Display):
-    """A message for each record of a struct."""
+class OfRecords(Display):
+    """Of a struct channel. It keeps nothing between samples, so it can take many at once."""
+
+    def show(self, sample: Sample, time_ns: int) -> list[Shown]:
+        records = sample.array()
+        return self._show(records, [time_ns] * len(records))
+
+    def show_all(self, batch: Batch, times_ns: Ints) -> list[Shown]:
+        records = np.frombuffer(batch.payloads(), batch.channel.dtype)
+        return self._show(
+            records, times_ns.repeat(batch.rows[:, SIZE] // records.itemsize).tolist()
+        )
+
+    @abstractmethod
+    def _show(self, records: NDArray[Any], times_ns: list[int]) -> list[Shown]: ...
+
+
+class Records(OfRecords):
+    """A message for each record."""
 
     def __init__(self, channel: Channel, dtype: np.dtype[Any]) -> None:
         self._names = dtype.names or ()
         members = {name: _json_type(dtype[name].base, dtype[name].ndim) for name in self._names}
         self.topics = [_json_topic(channel.name, channel.name, members)]
 
-    def show(self, sample: Sample, time_ns: int) -> list[Shown]:
-        records = (
-            dict(zip(self._names, record, strict=True)) for record in sample.array().tolist()
-        )
-        return [Shown(self.topics[0], time_ns, _json(record)) for record in records]
+    def _show(self, records: NDArray[Any], times_ns: list[int]) -> list[Shown]:
+        names, topic = self._names, self.topics[0]
+        rows = zip(*(records[name].tolist() for name in names), strict=True)
+        return [
+            Shown(topic, time_ns, json_of(dict(zip(names, row, strict=True))))
+            for time_ns, row in zip(times_ns, rows, strict=True)
+        ]
 
 
-class Signals(Display):
+class Signals(OfRecords):
     """A topic for each message of the DBC."""
 
     def __init__(self, channel: Channel, database: Database) -> None:
@@ -45,15 +67,15 @@ class Signals(Display):
         }
         self.topics, self._database = list(self._topics.values()), database
 
-    def show(self, sample: Sample, time_ns: int) -> list[Shown]:
-        frames, shown = sample.array(), []
-        for frame in frames.tolist():
+    def _show(self, records: NDArray[Any], times_ns: list[int]) -> list[Shown]:
+        names, shown = records.dtype.names or (), []
+        for time_ns, frame in zip(times_ns, records.tolist(), strict=True):
             found: dict[str, dict[str, Any]] = {}
-            members = dict(zip(frames.dtype.names or (), frame, strict=True))
+            members = dict(zip(names, frame, strict=True))
             for name, value in self._database.values(members, {}).items():
                 message, _, signal = name.partition(".")
                 found.setdefault(message, {})[signal] = value
-            shown += [Shown(self._topics[name], time_ns, _json(found[name])) for name in found]
+            shown += [Shown(self._topics[name], time_ns, json_of(found[name])) for name in found]
         return shown
 
 
@@ -93,7 +115,3 @@ def _json_type(dtype: np.dtype[Any], axes: int) -> dict[str, Any]:
     if axes:
         return {"type": "array", "items": _json_type(dtype, axes - 1)}
     return {"type": _JSON_TYPES[dtype.kind]}
-
-
-def _json(values: dict[str, Any]) -> bytes:
-    return json.dumps(plain(values)).encode()

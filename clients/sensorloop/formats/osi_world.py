@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 from osi3.osi_groundtruth_pb2 import GroundTruth
 from osi3.osi_sensorview_pb2 import SensorView
 
@@ -174,7 +173,7 @@ def detected(sensor_data: bytes, field: str) -> Table:
 
 def columns(table: Any, names: str) -> Floats:
     """Some columns of a table, or of one row, along the last axis."""
-    return structured_to_unstructured(np.asarray(table)[names.split()], np.dtype(np.float64), True)
+    return np.stack([table[name] for name in names.split()], -1, dtype=np.float64)
 
 
 def boxes_of(things: Table) -> Boxes:

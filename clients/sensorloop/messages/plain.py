@@ -1,9 +1,11 @@
 """Named values as JSON can hold them."""
 
+import json
 import math
 from typing import Any
 
 import numpy as np
+import orjson
 
 from sensorloop.errors import DecodeError
 
@@ -28,3 +30,12 @@ def plain(value: Any, most: int | None = None, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [plain(item, most, depth + 1) for item in value]
     return value.hex(" ") if isinstance(value, bytes) else str(value)
+
+
+def json_of(value: Any) -> bytes:
+    """Of `plain(value)`, which is slow, and so is asked only for what orjson does not know."""
+    try:
+        return orjson.dumps(value, default=plain)
+    except orjson.JSONEncodeError:
+        # An integer beyond 64 bits, a key that is no text, or half of a surrogate pair.
+        return json.dumps(plain(value), separators=(",", ":")).encode()

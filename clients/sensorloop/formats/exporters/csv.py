@@ -1,15 +1,14 @@
 """CSV: a file for each channel, a row for each record or message, and a column for each value."""
 
-import json
 import re
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from sensorloop.batch import Ints
@@ -17,7 +16,7 @@ from sensorloop.formats.exporters.outflow import Outflow
 from sensorloop.formats.exporters.values import keep_values, tables_of
 from sensorloop.formats.spreadsheet import guarded
 from sensorloop.layouts import holds_frames
-from sensorloop.messages.plain import plain
+from sensorloop.messages.plain import json_of, plain
 from sensorloop.messages.tables import Table
 
 TIME = "time_ns"
@@ -84,7 +83,9 @@ class _Sheet:
             self._places.setdefault(name, len(self._places))
         lines: list[str] = []
         for table, columns in zip(tables, flat, strict=True):
-            cells: list[Iterable[str]] = [map(str, times_ns[table.samples].tolist())]
+            if not len(table.samples):
+                continue
+            cells: list[Iterable[str]] = [_numerals(times_ns[table.samples])]
             last = -1
             for place, name in sorted((self._places[name], name) for name in columns):
                 cells += [repeat("," * (place - last - 2))] * (place - last > 1)
@@ -113,15 +114,11 @@ class _Sheet:
 def _cells(column: NDArray[Any]) -> list[str]:
     values, absent = np.ma.getdata(column), np.ma.getmaskarray(column)
     if values.dtype.kind in "biu":
-        cells = list(map(str, (values * 1).tolist()))
+        cells = _numerals(values * 1)
     elif values.dtype.kind == "f":
-        # The shortest that gives the same number back, at its own precision.
-        cells = (
-            list(map(repr, values.tolist()))
-            if values.itemsize == 8
-            else values.astype(str).tolist()
-        )
-        absent = absent | np.isnan(values)
+        cells, absent = _numerals(values), absent | np.isnan(values)
+        for place in np.flatnonzero(np.isinf(values)).tolist():
+            cells[place] = str(values[place])
     else:
         cells = list(map(_cell, values.tolist()))
     for place in np.flatnonzero(absent).tolist():
@@ -129,15 +126,17 @@ def _cells(column: NDArray[Any]) -> list[str]:
     return cells
 
 
+def _numerals(numbers: NDArray[Any]) -> list[str]:
+    """The shortest that give the same numbers back, at their own precision."""
+    native = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("="))
+    return orjson.dumps(native, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1].split(",")
+
+
 def _cell(value: Any) -> str:
     if value is None or type(value) in (int, float):
         return "" if value is None else repr(value)
-    if isinstance(value, list | dict):
-        # Only one with a NaN in it needs `plain` to go through every item, which is slow.
-        with suppress(ValueError):
-            return _text(json.dumps(value, ensure_ascii=False, allow_nan=False, default=plain))
-    value = plain(value)
-    return _text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    value = value if isinstance(value, str | list | dict) else plain(value)
+    return _text(value if isinstance(value, str) else json_of(value).decode())
 
 
 def _text(text: str) -> str:

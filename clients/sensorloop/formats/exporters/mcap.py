@@ -23,6 +23,7 @@ from sensorloop.messages.dbc import PACKED, PLAIN
 from sensorloop.sample import Unpacker
 
 if TYPE_CHECKING:
+    from sensorloop.display.records import OfRecords
     from sensorloop.display.topic import Display, Shown
 
 _PROFILES = {"ros1": "ros1", "cdr": "ros2"}
@@ -74,6 +75,7 @@ class _Plan:
         self.channel = Channel.of(channel, schema=None) if explained else channel
         self._own: Topic | None = topic_of(self.channel)
         self.displays: list[Display] = []
+        self._at_once: list[OfRecords] = []
         self._ids: dict[str, int] = {}
         self._unpacker = Unpacker()
         # Viewers decode ROS's messages themselves, Velodyne's among them.
@@ -88,6 +90,7 @@ class _Plan:
 
     def _choose_displays(self, channel: Channel, extra: bool) -> None:
         from sensorloop.display.displays import Recorded, displays_of
+        from sensorloop.display.records import OfRecords
         from sensorloop.display.space import Cloud
 
         for display in displays_of(channel):
@@ -99,6 +102,8 @@ class _Plan:
             elif first and first.name == channel.name and (whole or isinstance(display, Cloud)):
                 self._own = None
                 self.displays.append(display)
+            elif extra and isinstance(display, OfRecords):
+                self._at_once.append(display)
             elif extra:
                 self.displays.append(display)
 
@@ -115,7 +120,7 @@ class _Plan:
             rows[:, SEQUENCE] *= self._numbered
             rows[:, PUBLISH] = rows[:, PUBLISH].clip(0)
             yield Messages(self._id, rows, batch.data)
-        shown: list[Shown] = []
+        shown = [s for each in self._at_once for s in each.show_all(batch, outflow.times_of(batch))]
         for sample in self._unpacker.samples(batch) if self.displays else ():
             for display in self.displays:
                 try:

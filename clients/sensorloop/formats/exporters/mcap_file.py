@@ -180,7 +180,9 @@ def _chunk_of(parts: list[Messages]) -> _Chunk:
     for part, places in zip(parts, np.split(starts, np.cumsum(counts)[:-1]), strict=True):
         _scatter(part, content, places + MESSAGE.itemsize)
     entries = np.column_stack((times, starts))[order]
-    indexes = {topic: entries[topics[order] == topic] for topic in {p.topic for p in parts}}
+    by_topic = np.argsort(topics := topics[order], kind="stable")
+    numbers, firsts = np.unique(topics[by_topic], return_index=True)
+    indexes = dict(zip(numbers.tolist(), np.split(entries[by_topic], firsts[1:]), strict=True))
     packed = zstandard.compress(content)
     span = entries.item(0, 0), entries.item(-1, 0)
     return _Chunk(span, len(content), checksum(content), packed, indexes)
@@ -188,7 +190,7 @@ def _chunk_of(parts: list[Messages]) -> _Chunk:
 
 def _scatter(part: Messages, content: memoryview, places: Ints) -> None:
     sizes, offsets = part.rows[:, SIZE], part.rows[:, OFFSET]
-    kinds = np.unique(sizes).tolist()
+    kinds = set(sizes.tolist())
     if len(sizes) < _MANY * len(kinds):
         for place, at, size in zip(places.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
             content[place : place + size] = part.data[at : at + size]
