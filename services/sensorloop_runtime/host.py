@@ -221,6 +221,12 @@ def start_logging(name: str, settings: Settings) -> None:
     logging.basicConfig(
         level=settings.log_level.upper(), format=f"%(asctime)s {name:8} %(levelname)-7s %(message)s"
     )
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error, with a traceback, for each client that dies while it is being sent to."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
 
 
 def check_port(port: int, option: str, host: str = LOOPBACK) -> None:

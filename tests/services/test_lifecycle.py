@@ -15,7 +15,7 @@ from sensorloop import Recording, Writer
 from sensorloop.rec.verify import verify
 from sensorloop.v1.job_pb2 import JOB_STATE_RUNNING
 from sensorloop_runtime.host import check_port, free_port, reserve_port
-from tests.processes import Up, eventually, failure, run, take
+from tests.processes import Bus, Up, eventually, failure, python, run, take
 
 LABELS = {"settings": {"profile": "labels"}}
 GREY = {"encoding": "mono8", "width": 1024, "height": 1024}
@@ -44,6 +44,29 @@ def test_up_leaves_no_process_and_no_shared_memory(tmp_path, how):
     assert set(Path("/dev/shm").iterdir()) <= before
     report = verify(tmp_path / "data" / "recordings" / "always")
     assert (report.samples, report.sealed, report.problems) == (1, True, [])
+
+
+def test_a_client_that_dies_while_it_is_sent_to_is_no_error_of_the_bus(tmp_path):
+    subscriber = """
+        samples = sensorloop.connect(sys.argv[1], shared_memory=False).subscribe("frame")
+        print(flush=True)
+        for _ in samples:
+            print(flush=True)
+    """
+    bus, frame = Bus(tmp_path), bytes(8 << 20)
+    with (tmp_path / "log").open("w") as bus.stderr, bus, bus.connect() as loop:
+        camera = loop.publisher("frame", encoding="raw", live=True)
+        for _ in range(6):
+            with python(subscriber, bus.address) as client:
+                for _ in range(5):
+                    client.stdout.readline()
+                    camera.send(frame, time_ns=0)
+                client.stdout.readline()
+                client.send_signal(signal.SIGSTOP)
+                camera.send_many([frame] * 10, times_ns=range(10))
+                camera.flush()
+            assert eventually(lambda: not loop.channels().subscribers)
+    assert "ERROR" not in (tmp_path / "log").read_text()
 
 
 def test_a_dead_service_is_started_again_and_its_jobs_go_on(cluster, up):
