@@ -132,4 +132,4 @@ def _save(out: Path, result: object, headers: list[str], cells: Iterable[list[An
                 [guarded(c) if isinstance(c, str) else c for c in line]
                 for line in (headers, *cells)
             )
-            csv.writer(file).writerows(lines)
+            csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(lines)
