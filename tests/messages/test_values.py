@@ -182,6 +182,16 @@ def test_what_is_no_message_is_refused_with_the_cause(fields, payload, cause):
         samples_of(Channel("odd", **fields), [payload])[0].message()
 
 
+def test_a_list_that_repeats_or_changes_has_each_samples_own_values():
+    places = [[1.0], [1.0], [1.0], [0.0], [-0.0], [], [1.0], [1.0, 2.0], [1.0, 2.0]]
+    truths = [
+        GroundTruth(moving_object=[{"base": {"position": {"x": x}}} for x in xs]) for xs in places
+    ]
+    batch = batch_of(osi_channel("truth", GroundTruth), [t.SerializeToString() for t in truths])
+    found = [[o["base.position.x"] for o in row["moving_object"]] for row in by_sample(batch)]
+    assert repr(found) == repr(places)
+
+
 def test_json_has_the_columns_of_all_its_samples():
     payloads = [b'{"a": {"b": 1}, "c": "=x"}', b'{"a": {"b": 2.5}, "d": [1]}', b"7"]
     expected = [{"a.b": 1, "c": "=x"}, {"a.b": 2.5, "d": [1]}, {"value": 7}]

@@ -90,8 +90,11 @@ class MessageDecoder(Decoder):
         return self._steps[1](message)
 
     def tables(self, batch: Batch, wanted: Wanted) -> Iterator[Table]:
-        rows = list(map(self.values, _payloads(batch)))
+        rows = list(self._rows(_payloads(batch)))
         yield Table("", np.arange(len(rows)), columns_from(rows, wanted))
+
+    def _rows(self, payloads: Iterator[memoryview]) -> Iterator[dict[str, Any]]:
+        return map(self.values, payloads)
 
 
 class WrappingDecoder(MessageDecoder, ABC):
@@ -116,6 +119,11 @@ class ProtobufDecoder(WrappingDecoder):
         from sensorloop.messages import protobuf
 
         return partial(protobuf.read, protobuf.class_of(self._schema)), protobuf.values_of
+
+    def _rows(self, payloads: Iterator[memoryview]) -> Iterator[dict[str, Any]]:
+        from sensorloop.messages.protobuf import values_of_each
+
+        return values_of_each(map(self.message, payloads))
 
     def written(self, message: Any, changes: dict[str, Any]) -> bytes:
         for name, value in changes.items():

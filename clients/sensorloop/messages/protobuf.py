@@ -1,5 +1,6 @@
 """Protobuf payloads to messages, by the descriptors that their channel carries."""
 
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -44,6 +45,22 @@ def read(kind: type[message.Message], payload: memoryview) -> message.Message:
 def values_of(parsed: message.Message) -> dict[str, Any]:
     """The fields by their paths, less those that can be unset and are."""
     return _paths(parsed.DESCRIPTOR).fill({}, parsed)
+
+
+def values_of_each(messages: Iterable[message.Message]) -> Iterator[dict[str, Any]]:
+    """A list of messages that is as in the one before is the same object here.
+
+    Simulators repeat the road in every frame, and comparing it is far quicker than reading it.
+    """
+    before: dict[str, tuple[Any, list[Any]]] = {}
+    for parsed in messages:
+        lists = {f.name: v for f, v in parsed.ListFields() if f.is_repeated and f.message_type}
+        same = {n: before[n] for n, v in lists.items() if n in before and before[n][0] == v}
+        for name in same:
+            parsed.ClearField(name)
+        values = values_of(parsed) | {name: known for name, (_, known) in same.items()}
+        before = {name: (items, values[name]) for name, items in lists.items()} | same
+        yield values
 
 
 class _Paths:
