@@ -65,7 +65,7 @@ def test_a_path_goes_by_number_name_or_type_and_changes_nothing_else():
     ("text", "cause"),
     [
         ("asertions: []", "there is no 'asertions'; there are name, recording"),
-        ("simulator: {seconds: 1}", "either recording or simulator"),
+        ("simulator: {seconds: 1}", "with a simulator cannot be given a recording"),
         ("assertions: [{always: x >}]", "assertions.0"),
         ("assertions: [{count: plan}]", "needs min, max or equals"),
         ("assertions: [{always: a.b, never: a.b}]", "has one of"),

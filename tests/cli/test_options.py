@@ -50,6 +50,13 @@ def test_the_same_thing_has_the_same_options():
         reads = any(each.metavar == "REC" for each in command.params)
         if reads and words not in [("play",), ("verify",)]:
             lacking[words] |= {"--key-file", "--address"} - options
+        # Commands on the bus take patterns as arguments.
+        if (
+            reads
+            and any(each.opts == ["patterns"] for each in command.params)
+            and words != ("play",)
+        ):
+            lacking[words] |= {"--channel"} - options
     assert {words: options for words, options in lacking.items() if options} == {}
 
 

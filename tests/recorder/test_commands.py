@@ -87,7 +87,10 @@ def test_cut_and_merge_by_seconds_by_a_mark_and_with_a_key(source, tmp_path):
     assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
     refused("keygen key", "exists already")
     assert (
-        reported("cut a.rec imu -o b.rec --mark brake --start -0.002 --end 0.001")["samples"] == 3
+        reported("cut a.rec --channel imu -o b.rec --mark brake --start -0.002 --end 0.001")[
+            "samples"
+        ]
+        == 3
     )
     assert [s.time_ns // MS for s in Recording("b.rec").samples()] == [23, 24, 25]
     refused("cut a.rec -o b.rec", "--force")

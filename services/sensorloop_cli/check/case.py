@@ -111,8 +111,10 @@ class Case(Model):
 
     @pydantic.model_validator(mode="after")
     def _complete(self) -> Self:
-        if (self.recording is None) == (self.simulator is None):
+        if self.recording is None and self.simulator is None:
             raise ValueError("a case needs either recording or simulator")
+        if self.recording and self.simulator:
+            raise ValueError("a case with a simulator cannot be given a recording too")
         if not (self.command or self.assertions):
             raise ValueError("a case needs a command, or assertions")
         if unknown := set(self.services) - set(SERVICES):

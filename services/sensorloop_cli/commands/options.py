@@ -31,6 +31,10 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="A YAML file of sett
 Port = Annotated[int | None, Option(help=f"The bus's port. Default: {BUS_PORT}.")]
 Data = Annotated[Path | None, Option(metavar="DIR", help="The folder for recordings and jobs.")]
 Patterns = Annotated[list[str] | None, Argument(metavar="PATTERN", help="Channels. Default: all.")]
+Channels = Annotated[
+    list[str] | None, Option("--channel", metavar="PATTERN", help="Can be repeated. Default: all.")
+]
+Bound = Annotated[float | None, Option(metavar="SECONDS", help="From the first sample.")]
 Rec = Annotated[
     str, Argument(metavar="REC", help="A file, a folder of segments, or a recording's name.")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Force, Json, KeyFile
+from sensorloop_cli.commands.options import Address, Channels, Force, Json, KeyFile
 
 LIVE_SECONDS = 10.0
 
@@ -18,10 +18,7 @@ def probe(
     rec: Annotated[
         str | None, Argument(metavar="REC", help="A file, a folder or a name. Default: the bus.")
     ] = None,
-    channels: Annotated[
-        list[str] | None,
-        Option("--channel", metavar="PATTERN", help="Can be repeated. Default: all."),
-    ] = None,
+    channels: Channels = None,
     seconds: Annotated[
         float | None, Option(min=0, max=86_400, help=f"On the bus. Default: {LIVE_SECONDS:g}.")
     ] = None,

@@ -6,14 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sensorloop_cli.commands.options import Address, Force, Json, KeyFile, Rec
+from sensorloop_cli.commands.options import Address, Bound, Channels, Force, Json, KeyFile, Rec
 
 app = typer.Typer()
-
-Channels = Annotated[
-    list[str] | None, Option("--channel", metavar="PATTERN", help="Can be repeated. Default: all.")
-]
-Bound = Annotated[float | None, Option(metavar="SECONDS", help="From the first sample.")]
 
 
 # An expression may well begin with a minus.

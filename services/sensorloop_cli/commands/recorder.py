@@ -10,6 +10,8 @@ from typer import Argument, Option
 from sensorloop_cli.commands.options import (
     Address,
     AllHosts,
+    Bound,
+    Channels,
     Config,
     Data,
     Detach,
@@ -147,9 +149,9 @@ def recover(
 def cut(
     rec: Rec,
     out: Out,
-    patterns: Patterns = None,
-    start: Annotated[float | None, Option(metavar="SECONDS", help="From the first sample.")] = None,
-    end: Annotated[float | None, Option(metavar="SECONDS", help="From the first sample.")] = None,
+    channels: Channels = None,
+    start: Bound = None,
+    end: Bound = None,
     mark: Annotated[
         str | None, Option(metavar="NAME", help="Count --start and --end from this mark.")
     ] = None,
@@ -171,7 +173,7 @@ def cut(
 
     target = rewriting.Target(out, force, compress, encrypt, key_file, json)
     window = rewriting.Window(start, end, mark, start_ns, end_ns)
-    rewriting.cut(recordings.find(rec, address), patterns or [], window, target)
+    rewriting.cut(recordings.find(rec, address), channels or [], window, target)
 
 
 @app.command()
