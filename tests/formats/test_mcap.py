@@ -166,6 +166,23 @@ def test_our_own_channels_leave_in_the_types_that_viewers_display(tmp_path, impo
     assert len(messages_in(tmp_path / "b.mcap")) == 5
 
 
+def test_all_topics_come_back_on_their_channels_clock(tmp_path, imported):
+    timing = {"clock": "simulation", "simulated": True, "rate_hz": 20}
+    with sensorloop.Writer(tmp_path / "a.rec") as out:
+        out.channel("camera", encoding="mono8", width=2, height=2, **timing).send(bytes(4), 1)
+        for name, dtype in ("radar", layouts.POINT), ("imu", layouts.IMU):
+            channel = out.channel(name, encoding="struct", kind=name, dtype=dtype, **timing)
+            channel.send(np.ones(1, dtype), 1)
+    sensorloop.export(tmp_path / "a.rec", tmp_path / "a.mcap")
+    back, _ = imported(tmp_path / "a.mcap")
+    assert {(c.clock, c.simulated) for c in back.channels.values()} == {("simulation", True)}
+    assert {name: (c.kind, c.rate_hz) for name, c in back.channels.items()} == {
+        **{name: (name, 20) for name in ("camera", "radar", "imu")},
+        "imu/view": ("imu", 0),
+    }
+    assert next(back.samples("camera")).array().shape == (2, 2)
+
+
 def test_each_record_is_shown_at_its_samples_time(tmp_path):
     records = np.array([(1, 0.5), (2, np.nan), (3, -1)], [("n", "i4"), ("x", "f8")])
     with sensorloop.Writer(tmp_path / "a.rec") as out:

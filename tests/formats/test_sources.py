@@ -98,6 +98,13 @@ def test_the_commands(tmp_path):
     assert "not among the sources" in failure("import", log, "-o", rec, "--offset", "x.log=1")
 
 
+@pytest.mark.parametrize("suffix", [".mcap", ".bag", ".db3", ".pcap", ".blf", ".mf4"])
+def test_a_failed_download_is_no_empty_drive(tmp_path, suffix):
+    (path := tmp_path / f"a{suffix}").write_text("404: Not Found")
+    with pytest.raises(sensorloop.InvalidError, match="in no format"):
+        sensorloop.import_files(path, tmp_path / "a.rec")
+
+
 def test_a_failure_names_its_cause_and_leaves_all_as_it_was(tmp_path):
     log, junk, rec = candump(tmp_path / "a.log", 1), tmp_path / "junk.mcap", tmp_path / "a.rec"
     junk.write_bytes(bytes(range(99)))

@@ -29,6 +29,8 @@ _TOPIC, _ENCODING = "mcap_topic", "mcap_encoding"
 _DESCRIPTION = "sensorloop.channel"
 # The same for a channel of video, whose packets the topic has inside messages for viewers.
 _VIDEO = "sensorloop.video"
+# What a topic for viewers keeps of its channel, and further if it takes that one's place.
+_TIMING, _SENSOR = ("clock", "clock_accuracy_ns", "simulated"), ("kind", "rate_hz", "latched")
 # What a channel has after a name that was taken.
 _NUMBER = re.compile(r"#\d+$")
 # The text of a std_msgs/String, after the zero with which its length ends.
@@ -91,13 +93,17 @@ def is_same_topic(one: Channel, other: Channel) -> bool:
     return first == second and all(alike)
 
 
-def video_metadata(channel: Channel) -> dict[str, str]:
-    """For the foxglove.CompressedVideo topic that shows `channel`."""
-    return {_VIDEO: _description(channel)}
+def showing(topic: Topic, channel: Channel, in_its_place: bool) -> Topic:
+    """A topic for viewers, with what `import` needs to put it on the clock of `channel`."""
+    if in_its_place and topic.schema and topic.schema.name == FOXGLOVE_VIDEO:
+        return topic._replace(metadata={_VIDEO: _description(channel)})
+    usual = channel_of(topic._replace(name="shown"), "shown")
+    kept = replace(usual, **{n: getattr(channel, n) for n in _TIMING + _SENSOR * in_its_place})
+    return topic if kept == usual else topic._replace(metadata={_DESCRIPTION: _description(kept)})
 
 
 def video_in(topic: Topic, name: str) -> Channel | None:
-    """The channel that such a topic shows."""
+    """The channel of video that the topic shows, if it is one of ours."""
     channel = _described(topic.metadata.get(_VIDEO))
     fits = topic.schema and topic.schema.name == FOXGLOVE_VIDEO
     return replace(channel, name=name) if fits and channel and channel.encoding in VIDEO else None

@@ -11,14 +11,7 @@ from sensorloop.encodings import BAYER, PICTURES, VIDEO
 from sensorloop.errors import DecodeError
 from sensorloop.formats.exporters.mcap_file import McapFile, Messages
 from sensorloop.formats.exporters.outflow import UNDECODABLE, Outflow
-from sensorloop.formats.topics import (
-    FOXGLOVE_VIDEO,
-    FROM_MCAP,
-    METADATA_RECORD,
-    Topic,
-    topic_of,
-    video_metadata,
-)
+from sensorloop.formats.topics import FROM_MCAP, METADATA_RECORD, Topic, showing, topic_of
 from sensorloop.messages.dbc import PACKED, PLAIN
 from sensorloop.sample import Unpacker
 
@@ -142,11 +135,11 @@ class _Plan:
             by_topic.setdefault(each.topic.name, []).append(each)
         for name, some in by_topic.items():
             if name not in self._ids:
-                taken = self._own and name == self.channel.name
-                _, encoding, schema = some[0].topic
-                is_video = schema and schema.name == FOXGLOVE_VIDEO and not self._own
-                metadata = video_metadata(self.channel) if is_video else {}
-                topic = Topic(f"{name}/view" if taken else name, encoding, schema, metadata)
+                namesake = name == self.channel.name
+                topic = Topic(
+                    f"{name}/view" if namesake and self._own else name, *some[0].topic[1:]
+                )
+                topic = showing(topic, self.channel, namesake and not self._own)
                 self._ids[name] = self._out.topic(topic)
             rows = new_rows(len(some))
             rows[:, TIME] = rows[:, PUBLISH] = [max(each.time_ns, 0) for each in some]

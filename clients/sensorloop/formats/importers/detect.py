@@ -26,6 +26,15 @@ _MAGICS = {
     "numpy": rb"\x93NUMPY",
     "video": rb"....ftyp(?!heic|avif)|\x1a\x45\xdf\xa3|RIFF....AVI ",
 }
+# How a file of these can begin that is cut off within its magic number.
+_OPENINGS = {
+    "mcap": b"\x89",
+    "ros1": b"#",
+    "ros2": b"S",
+    "pcap": b"\xd4\x4d\xa1\n",
+    "blf": b"L",
+    "mdf": b"MU",
+}
 _SUFFIXES = {
     "mcap": ".mcap",
     "ros1": ".bag",
@@ -62,7 +71,11 @@ def format_of(path: Path, head: bytes) -> str | None:
     by_magic = (name for name, magic in _MAGICS.items() if re.match(magic, head, re.DOTALL))
     by_sign = (name for name, sign in _SIGNS.items() if re.search(sign, head))
     found = next(by_magic, None)
-    if not found and by_name in _MAGICS.keys() - {"numpy", "video"} and len(head) >= 16:
+    if (
+        not found
+        and by_name in _OPENINGS
+        and (len(head) >= 16 or head[:1] not in _OPENINGS[by_name])
+    ):
         return next(by_sign, None)
     return found or by_name or next(by_sign, None)
 
