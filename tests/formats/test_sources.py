@@ -105,6 +105,12 @@ def test_a_failed_download_is_no_empty_drive(tmp_path, suffix):
         sensorloop.import_files(path, tmp_path / "a.rec")
 
 
+@pytest.mark.parametrize("suffix", [".asc", ".ubx", ".nmea"])
+def test_junk_in_a_format_without_a_magic_number_is_counted(tmp_path, suffix):
+    (path := tmp_path / f"a{suffix}").write_text("404: Not Found")
+    assert sensorloop.import_files(path, tmp_path / "a.rec").skipped.total() == 14
+
+
 def test_a_failure_names_its_cause_and_leaves_all_as_it_was(tmp_path):
     log, junk, rec = candump(tmp_path / "a.log", 1), tmp_path / "junk.mcap", tmp_path / "a.rec"
     junk.write_bytes(bytes(range(99)))

@@ -30,6 +30,8 @@ def read_asc(source: Source, intake: Intake) -> None:
         lines = _Lines(file, intake)
         frames = Buses(source, intake).add_each(_asc_frames(lines, intake))
     intake.skip("events that are no whole CAN frames", lines.events - frames)
+    if not (lines.events or lines.has_header):
+        intake.skip("bytes that are no ASC log", source.path.stat().st_size)
 
 
 def read_blf(source: Source, intake: Intake) -> None:
@@ -63,7 +65,7 @@ class _Lines(io.TextIOBase):
     """A log as python-can needs it: with no empty lines, and with times from the start."""
 
     def __init__(self, file: IO[str], intake: Intake) -> None:
-        self.events, self.restarted = 0, True
+        self.events, self.restarted, self.has_header = 0, True, False
         self._lines = self._read(file, intake)
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
@@ -81,6 +83,7 @@ class _Lines(io.TextIOBase):
                 if not self.events % STEP_FRAMES:
                     intake.reached(size)
             elif _HEADER.match(line):
+                self.has_header = True
                 relative = relative or bool(_RELATIVE.match(line))
                 yield line
                 continue
