@@ -14,6 +14,7 @@ from mcap_protobuf.decoder import DecoderFactory
 import sensorloop
 from sensorloop import layouts
 from sensorloop.formats.osi_messages import GroundTruth, osi_channel
+from sensorloop.query import diff
 from tests.formats.contents import cut, messages_in, samples_in, skipped
 
 LATCHED = "- history: 3\n  depth: 0\n  reliability: 1\n  durability: 1"
@@ -168,6 +169,7 @@ def test_our_own_channels_leave_in_the_types_that_viewers_display(tmp_path, impo
 
 def test_all_topics_come_back_on_their_channels_clock(tmp_path, imported):
     timing = {"clock": "simulation", "simulated": True, "rate_hz": 20}
+    timing["calibration"] = mounting = sensorloop.Calibration(position=(1.0, 2.0, 3.0))
     with sensorloop.Writer(tmp_path / "a.rec") as out:
         out.channel("camera", encoding="mono8", width=2, height=2, **timing).send(bytes(4), 1)
         for name, dtype in ("radar", layouts.POINT), ("imu", layouts.IMU):
@@ -178,9 +180,11 @@ def test_all_topics_come_back_on_their_channels_clock(tmp_path, imported):
     assert {(c.clock, c.simulated) for c in back.channels.values()} == {("simulation", True)}
     assert {name: (c.kind, c.rate_hz) for name, c in back.channels.items()} == {
         **{name: (name, 20) for name in ("camera", "radar", "imu")},
+        **{f"{name}/mounting": ("other", 0) for name in ("camera", "radar", "imu")},
         "imu/view": ("imu", 0),
     }
-    assert next(back.samples("camera")).array().shape == (2, 2)
+    assert [back.channels[name].calibration for name in ("camera", "radar")] == [mounting] * 2
+    assert diff(tmp_path / "a.rec", back, common=True).first is None
 
 
 def test_each_record_is_shown_at_its_samples_time(tmp_path):

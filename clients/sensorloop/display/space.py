@@ -15,6 +15,7 @@ from sensorloop.encodings import PICTURES
 from sensorloop.errors import DecodeError
 from sensorloop.geometry import OPTICAL, Floats, angles_of, rotation_of
 from sensorloop.lidar.sweeps import Sweeper
+from sensorloop.messages.native import holds_pictures
 from sensorloop.sample import Sample
 
 VEHICLE = "vehicle"
@@ -85,7 +86,8 @@ class Mounting(Display):
         self.topics = [foxglove_topic(f"{channel.name}/mounting", FrameTransform)]
         position, degrees = (part or (0, 0, 0) for part in channel.calibration[:2])
         rotation = rotation_of(np.radians(degrees))
-        angles = angles_of(rotation @ OPTICAL if channel.encoding in PICTURES else rotation)
+        camera = channel.encoding in PICTURES or holds_pictures(channel)
+        angles = angles_of(rotation @ OPTICAL if camera else rotation)
         self._place = vector(position), quaternions(angles[None])[0]
         self._sent_ns: int | None = None
 

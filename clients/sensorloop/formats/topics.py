@@ -30,7 +30,8 @@ _DESCRIPTION = "sensorloop.channel"
 # The same for a channel of video, whose packets the topic has inside messages for viewers.
 _VIDEO = "sensorloop.video"
 # What a topic for viewers keeps of its channel, and further if it takes that one's place.
-_TIMING, _SENSOR = ("clock", "clock_accuracy_ns", "simulated"), ("kind", "rate_hz", "latched")
+_TIMING = "clock", "clock_accuracy_ns", "simulated"
+_SENSOR = "kind", "rate_hz", "latched", "calibration"
 # What a channel has after a name that was taken.
 _NUMBER = re.compile(r"#\d+$")
 # The text of a std_msgs/String, after the zero with which its length ends.

@@ -55,6 +55,9 @@ class Judge:
             return None if same else Unequal("payload", x, y)
 
     def _contents(self, a: Sample, b: Sample) -> Iterator[Unequal]:
+        if (a.info.dtype is None) != (b.info.dtype is None):
+            # Points or readings, and the same inside a message.
+            a, b = a.native(), b.native()
         if a.info.encoding in PICTURES or b.info.encoding in PICTURES:
             yield from self._pictures(*_pixels(a.native(), b.native()))
         elif a.info.dtype is not None and b.info.dtype is not None:
