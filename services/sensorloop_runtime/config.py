@@ -21,6 +21,7 @@ from sensorloop.bus.connection import Connection
 from sensorloop.channel import as_patterns
 from sensorloop.errors import InvalidError, LimitError, file_errors
 from sensorloop.job import as_job, service_of
+from sensorloop.schema import listed, lower
 from sensorloop.services import BUS_PORT, HTTP_PORT, PORTS, TOKEN_VARIABLE, default_data_folder
 from sensorloop.yaml_limits import bounded
 from sensorloop_runtime.guard import Tls
@@ -41,29 +42,21 @@ _SECRETS = {"token": TOKEN_VARIABLE, "redis_password": "SENSORLOOP_REDIS_PASSWOR
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-def _lower(value: object) -> str:
-    return str(value).lower()
-
-
-def _listed(patterns: object) -> object:
-    return [patterns] if isinstance(patterns, str) else patterns
-
-
 def _numeric(host: object) -> str:
-    return LOOPBACK if _lower(host) == "localhost" else str(host).strip("[]")
+    return LOOPBACK if lower(host) == "localhost" else str(host).strip("[]")
 
 
 class EncoderConfig(pydantic.BaseModel, extra="forbid", frozen=True):
     """docs/encoder.md explains each field."""
 
-    backend: Annotated[Literal["auto", "nvenc", "software"], BeforeValidator(_lower)] = "auto"
+    backend: Annotated[Literal["auto", "nvenc", "software"], BeforeValidator(lower)] = "auto"
     gpus: list[pydantic.NonNegativeInt] | None = None
     max_sessions: int = Field(default=64, ge=1, le=4096)
     idle_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
 
 
 class PreprocessConfig(pydantic.BaseModel, extra="forbid", frozen=True):
-    backend: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(_lower)] = "auto"
+    backend: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower)] = "auto"
 
 
 class RetentionConfig(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -103,7 +96,7 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
     http_port: int = Field(default=HTTP_PORT, ge=0, le=65535)
     data: Path = Field(default_factory=default_data_folder, validate_default=True)
     shared_memory_mib: int = Field(default=2048, ge=16, le=1 << 20)
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = (
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lower)] = (
         "info"
     )
     listen: Annotated[IPvAnyAddress, BeforeValidator(_numeric)] = IPv4Address(LOOPBACK)
@@ -115,7 +108,7 @@ class Settings(pydantic.BaseModel, extra="forbid", frozen=True):
         coerce_numbers_to_str=True, default_factory=socket.gethostname, pattern=r"^[A-Za-z0-9_.-]+$"
     )
     advertise: str = ""
-    shared_channels: Annotated[list[str], BeforeValidator(_listed)] = ["*"]
+    shared_channels: Annotated[list[str], BeforeValidator(listed)] = ["*"]
     encoder: EncoderConfig = EncoderConfig()
     preprocess: PreprocessConfig = PreprocessConfig()
     recorder: RecorderConfig = RecorderConfig()

@@ -92,7 +92,7 @@ class Opener:
             raise ValueError("it is not encrypted as its file's header says")
         if block.flags & _ENCRYPTED:
             content = self._decrypted(block, content)
-        return _decompressed(content) if block.flags & _COMPRESSED else content
+        return decompressed(content) if block.flags & _COMPRESSED else content
 
     def _decrypted(self, block: Block, content: memoryview) -> memoryview:
         from cryptography.exceptions import InvalidTag
@@ -105,13 +105,14 @@ class Opener:
             raise ValueError("it was changed after it was encrypted") from None
 
 
-def _decompressed(frame: memoryview) -> memoryview:
+def decompressed(frame: bytes | memoryview, most_bytes: int = MAX_CONTENT_BYTES) -> memoryview:
+    """Of one zstd frame that states its size. Any other raises `ValueError`."""
     import zstandard
 
     try:
         # The size that the frame declares is what gets allocated, so it is checked first.
-        if not 0 <= (size := zstandard.frame_content_size(frame)) <= MAX_CONTENT_BYTES:
-            raise ValueError(f"it declares {size} bytes; the limit is {MAX_CONTENT_BYTES}")
+        if not 0 <= (size := zstandard.frame_content_size(frame)) <= most_bytes:
+            raise ValueError(f"it declares {size} bytes; the limit is {most_bytes}")
         return memoryview(zstandard.ZstdDecompressor().decompress(frame))
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None

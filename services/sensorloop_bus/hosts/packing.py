@@ -9,6 +9,7 @@ import zstandard
 from sensorloop.bus.payloads import Payloads, parsed, serialized
 from sensorloop.encodings import MAX_PAYLOAD_BYTES
 from sensorloop.errors import DamagedError
+from sensorloop.rec.codec import decompressed
 from sensorloop.sender import LARGE_BYTES
 from sensorloop.v1.link_pb2 import RelayResponse
 from sensorloop_bus.parcel import Parcel
@@ -85,9 +86,7 @@ def _decompressed(response: RelayResponse, payloads: Payloads) -> Payloads:
     try:
         for index in response.compressed:
             frame = payloads.get(index) or response.batches[index].payload
-            if not 0 < zstandard.frame_content_size(frame) <= MAX_PAYLOAD_BYTES:
-                raise zstandard.ZstdError("its size is over the limit")
-            plain[index] = memoryview(zstandard.decompress(frame))
-    except zstandard.ZstdError as error:
+            plain[index] = decompressed(frame, MAX_PAYLOAD_BYTES)
+    except ValueError as error:
         raise DamagedError(f"a payload cannot be decompressed: {error}") from None
     return plain

@@ -11,27 +11,23 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from sensorloop.channel import checked_name
 from sensorloop.encodings import MAX_IMAGE_SIDE
-from sensorloop.schema import validated
+from sensorloop.schema import lower, validated
 
 MAX_SENSORS = 32
 
 
-def _lower(word: Any) -> Any:
-    return word.strip().lower() if isinstance(word, str) else word
-
-
-def _listed(words: Any) -> Any:
+def _split(words: Any) -> Any:
     return words.replace(",", " ").split() if isinstance(words, str) else words
 
 
 def _sides(size: Any) -> Any:
-    return _listed(size.lower().replace("x", " ")) if isinstance(size, str) else size
+    return _split(size.lower().replace("x", " ")) if isinstance(size, str) else size
 
 
 Name = Annotated[str, AfterValidator(checked_name)]
 Rate = Annotated[float, Field(ge=0.01, le=1000)]
 Side = Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]
-Picture = Annotated[Literal["scene", "labels", "depth"], BeforeValidator(_lower)]
+Picture = Annotated[Literal["scene", "labels", "depth"], BeforeValidator(lower)]
 
 
 class _Section(pydantic.BaseModel):
@@ -51,7 +47,7 @@ class Camera(_Section):
     """Its channels start so."""
     camera: str | None = None
     """In AirSim, if that is not `name`."""
-    pictures: Annotated[tuple[Picture, ...], BeforeValidator(_listed), Field(min_length=1)] = (
+    pictures: Annotated[tuple[Picture, ...], BeforeValidator(_split), Field(min_length=1)] = (
         "scene",
     )
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_sides)] = None
