@@ -61,6 +61,8 @@ class Outlet:
             await self._wake.wait()
             self._wake.clear()
             while self._queue:
+                # The last write may have ended in the middle of a turn.
+                self._gather_due()
                 data, size = await next_response(self._queue)
                 self._ended_bytes = max(0, self._ended_bytes - size)
                 yield data
@@ -226,10 +228,13 @@ class Outlet:
             self._waking = True
             self._loop.call_soon(self._end_turn)
 
-    def _end_turn(self) -> None:
-        # Each has a timer of its own, and what is due at the same time has to travel together.
+    def _gather_due(self) -> None:
+        """Each export has a timer of its own, and what is due at once has to travel together."""
         now_ns = time.monotonic_ns()
         self.holding = {export for export in self.holding if export.catch_up(now_ns)}
+
+    def _end_turn(self) -> None:
+        self._gather_due()
         self._waking = False
         self._turn += 1
         self._wake.set()
