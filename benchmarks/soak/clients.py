@@ -12,7 +12,7 @@ import grpc
 
 from benchmarks.soak.ledger import Ledger
 from benchmarks.soak.member import PATIENCE_SECONDS, Failure, Tally
-from benchmarks.soak.vehicle import CHAIN, CLIP, ENCODED, REPLAY, RIG, TENSOR, Load
+from benchmarks.soak.vehicle import CHAIN, CLIP, ENCODED, RADAR, REPLAY, RIG, TENSOR, Load
 from sensorloop import Connection, Sample
 from sensorloop.bus.access import MESSAGE_OPTIONS
 from sensorloop.bus.subscription import Subscription
@@ -24,6 +24,8 @@ from sensorloop_sim.highway import Highway
 
 Role = Callable[[Connection, Load, Tally], None]
 
+# By their names, since nobody could check what the jobs of a configuration derive beside them.
+FIRST_CAMERA = "cam0", f"cam0{ENCODED}", f"cam0{TENSOR}"
 # Starts the names of all that a visitor can leave behind.
 GUEST = "guest-"
 WAIT_SECONDS = 0.05
@@ -70,12 +72,12 @@ def reader(loop: Connection, load: Load, tally: Tally) -> None:
 
 def cramped_reader(loop: Connection, load: Load, tally: Tally) -> None:
     """When it stalls, it loses live samples and holds the replay back."""
-    samples = loop.subscribe("cam0*", "imu", f"{REPLAY}/*", queue_bytes=SMALL_QUEUE_BYTES)
+    samples = loop.subscribe(FIRST_CAMERA, "imu", f"{REPLAY}/*", queue_bytes=SMALL_QUEUE_BYTES)
     _read(samples, Ledger(load, lossless=False), tally)
 
 
 def viewer(loop: Connection, load: Load, tally: Tally) -> None:
-    samples = loop.subscribe("cam0*", "lidar", "truth/*", latest=True)
+    samples = loop.subscribe(FIRST_CAMERA, "lidar", RADAR, latest=True)
     for _ in _taken(samples, Ledger(load, lossless=False), tally):
         time.sleep(WAIT_SECONDS)
 
