@@ -13,7 +13,15 @@ from typing import NamedTuple
 import redis
 
 from benchmarks.processes import program, redis_server
-from benchmarks.recovery.witness import LIVE, OUTPUTS, REPLAYED, SOURCES, Witness, check_gaps
+from benchmarks.recovery.witness import (
+    LIVE,
+    OUTPUTS,
+    REPLAYED,
+    SOURCES,
+    Witness,
+    check_gaps,
+    numbered,
+)
 from sensorloop import Connection, Recording, UnavailableError
 from sensorloop.services import SERVICES, recording_folder
 from sensorloop.v1.job_pb2 import JOB_STATE_RUNNING
@@ -123,4 +131,4 @@ def _check_recording(folder: Path) -> None:
             raise AssertionError("the recording has not gone on in a second segment")
         last: dict[str, int] = {}
         for sample in recording.samples():
-            check_gaps(last, sample)
+            check_gaps(last, numbered(sample))
